@@ -18,6 +18,7 @@ def tune(flags):
         ("--times 5,4,2,3 --candidates 2", 1, 2),
         ("--times 5,4,2,3 --budget 0", 0, 1),
         ("--times -1", 0, 4),
+        ("--times -2,5 --candidates 1", 1, 2),
         ("--times 5,-1,-2,3", 3, 4),
     ],
 )

@@ -45,6 +45,12 @@ def test_reserving_first_allocates_the_largest_need_once():
     )
 
 
+def test_a_failed_allocation_does_not_spoil_the_next_bind():
+    assert events("--bind 2000000,10") == (
+        "allocate 10, bound 10, drop plans, drop workspace, free 10"
+    )
+
+
 def test_growing_keeps_the_old_block_for_the_plans_bound_to_it():
     assert events("--bind 10,30,20") == (
         "allocate 10, bound 10, allocate 30, bound 30, bound 30, "

@@ -41,8 +41,10 @@ class SharedWorkspace {
   }
 
   ReadyPlan bind(const Plan& plan, const std::vector<Binding>& bindings) {
-    reserve(plan);
-    if (!block_) block_ = allocate_(bytes_);
+    const int64_t wanted = std::max(bytes_, plan.workspaceBytes);
+    if (wanted > bytes_) block_.reset();
+    if (!block_) block_ = allocate_(wanted);
+    bytes_ = wanted;  // only now, so that a size that could not be had is not asked for again
     return {plan, block_, variantPack(bindings, block_.get())};
   }
 

@@ -81,18 +81,20 @@ Tuning autotune(const Target& target, const std::vector<EngineConfig>& configs,
                    workspaceOf(config) > limits.workspaceBytes)) {
       break;
     }
+    std::optional<Plan> plan;
     try {
-      const Plan plan = buildPlan(target, config);
+      plan = buildPlan(target, config);
       ++built;
-      if (!tuning) tuning = Tuning{plan};
-      const std::optional<double> microseconds = measure(plan);
+      const std::optional<double> microseconds = measure(*plan);
+      if (!tuning) tuning = Tuning{*plan};  // only now, since a refused plan is no fallback
       if (!microseconds) break;
-      tuning->trials.push_back({plan, *microseconds});
+      tuning->trials.push_back({*plan, *microseconds});
     } catch (const CudnnError& error) {  // refused when built, or when first run
       refusal = error.what();
     } catch (const CudaError& error) {
       // Any other CUDA error may have killed the context, and must not pass for a slow plan.
       if (error.status != cudaErrorMemoryAllocation) throw;
+      if (!tuning) tuning = Tuning{plan.value()};
       ++tuning->outOfMemory;
     }
   }

@@ -76,6 +76,7 @@ void serveSizes(Flags& flags) {
 
 void shareWorkspace(Flags& flags) {
   SharedWorkspace workspace([](int64_t bytes) {
+    if (bytes > 1'000'000) throw std::bad_alloc();
     std::printf("allocate %ld\n", bytes);
     return std::shared_ptr<void>(new int64_t(bytes), [](const int64_t* block) {
       std::printf("free %ld\n", *block);
@@ -85,7 +86,11 @@ void shareWorkspace(Flags& flags) {
   for (const int64_t bytes : numbers(flags, "reserve")) workspace.reserve(planNeeding(bytes));
   std::vector<ReadyPlan> bound;
   for (const int64_t bytes : numbers(flags, "bind")) {
-    bound.push_back(workspace.bind(planNeeding(bytes), {{'x', &bound}}));
+    try {
+      bound.push_back(workspace.bind(planNeeding(bytes), {{'x', &bound}}));
+    } catch (const std::bad_alloc&) {
+      continue;
+    }
     std::printf("bound %ld\n", *static_cast<int64_t*>(bound.back().workspace.get()));
   }
   std::puts("drop plans");
