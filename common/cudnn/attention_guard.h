@@ -1,5 +1,5 @@
 // Refuses attention that cuDNN would crash on, get wrong, or decline without a readable reason.
-// Call it before any descriptor is made. Lesson 17 tries each rule.
+// Call it before any descriptor is made. Lesson 17's --edges shows it at work.
 #pragma once
 
 #include <optional>

@@ -32,7 +32,7 @@ inline EngineConfig inspect(const Descriptor& config) {
                                                  CUDNN_BEHAVIOR_NOTE_TYPE_COUNT)};
 }
 
-// An empty list is how cuDNN refuses a graph; lastCudnnError() then has the reason.
+// An empty list is how cuDNN refuses a graph; lastCudnnError() or a RefusalLog may say why.
 inline std::vector<EngineConfig> rankedConfigs(const Target& target, const Descriptor& graph,
                                                cudnnBackendHeurMode_t mode) {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);

@@ -32,7 +32,7 @@ inline int64_t workspaceOf(const EngineConfig& config) {
   return config.descriptor.get<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE);
 }
 
-// Throws CudnnError, with the reason, if this engine does not take the graph.
+// Throws CudnnError if this engine does not take the graph. The reason goes to a RefusalLog.
 inline Descriptor makeEngine(const Target& target, const Descriptor& graph, int64_t index) {
   Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   engine.set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph);

@@ -13,9 +13,8 @@ struct Plan {
   int64_t workspaceBytes;
 };
 
-// Throws CudnnError if the engine refuses after all: being ranked is no promise.
-inline Plan buildPlan(const Target& target, const EngineConfig& config) {
-  Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+// `plan` is a new plan descriptor, on which the caller may have set further attributes.
+inline Plan finishPlan(const Target& target, const EngineConfig& config, Descriptor plan) {
   plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor);
   if (target.profile()) {
     plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *target.profile());
@@ -32,6 +31,11 @@ inline Plan buildPlan(const Target& target, const EngineConfig& config) {
     return {plan, config, config.descriptor.get<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE)};
   }
   return {plan, config, plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};
+}
+
+// Throws CudnnError if the engine refuses after all: being ranked is no promise.
+inline Plan buildPlan(const Target& target, const EngineConfig& config) {
+  return finishPlan(target, config, Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR));
 }
 
 using ConfigFilter = std::function<bool(const EngineConfig&)>;

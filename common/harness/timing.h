@@ -63,7 +63,7 @@ inline auto captureRepeats(cudaStream_t stream, const Launch& launch, int repeat
 
 // The median time of one launch. A cudnnBackendExecute costs the host more than a small kernel
 // takes, so about a millisecond's worth of launches is captured in a CUDA graph and replayed.
-// scripts/course/timing.py times PyTorch in the same way.
+// scripts/course/bench/timing.py times PyTorch in the same way.
 inline double medianMicroseconds(cudaStream_t stream, const Launch& launch, int samples = 21) {
   const double rough = eventMicroseconds(stream, launch);  // also the warm-up
   const int repeats = int(std::clamp(1000 / rough, 1.0, 50.0));

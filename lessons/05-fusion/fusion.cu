@@ -74,6 +74,7 @@ struct Layer {
 
 using Path = std::vector<BoundPlan>;  // graphs to run one after the other
 
+// This moves to common/describe.h.
 Descriptor describe(int64_t uid, const DeviceTensor& memory) {
   return tensor(uid, memory.type(), memory.layout());
 }

@@ -6,6 +6,7 @@
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/tensor.h"
+#include "../../common/describe.h"
 #include "../../common/harness/convolution_gradients.h"
 #include "../../common/harness/convolution_sweep.h"
 #include "../../common/harness/table.h"
@@ -77,10 +78,6 @@ struct Gradient {
 };
 
 constexpr int64_t kOutput = 'd';
-
-Descriptor describe(int64_t uid, const DeviceTensor& memory) {
-  return tensor(uid, memory.type(), memory.layout());
-}
 
 // 1 and 2. A gradient has the dimensions of the tensor that it is the gradient of.
 Gradient dataGradient(const ConvolutionShape& shape, const DeviceTensor& dy, const DeviceTensor& w,

@@ -7,6 +7,7 @@
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/reduction.h"
 #include "../../common/cudnn/refusal_log.h"
+#include "../../common/describe.h"
 #include "../../common/harness/activations.h"
 #include "../../common/harness/shape_flags.h"
 #include "../../common/harness/softmax_reference.h"
@@ -93,10 +94,6 @@ struct Problem {
     return firstPlan(target, operationGraph(target, operations));
   }
 };
-
-Descriptor describe(int64_t uid, const DeviceTensor& memory) {
-  return tensor(uid, memory.type(), memory.layout());
-}
 
 void activations(const Problem& problem) {
   const auto& [lesson, target, rows, columns, x, y] = problem;

@@ -6,6 +6,7 @@
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/refusal_log.h"
 #include "../../common/cudnn/tensor.h"
+#include "../../common/describe.h"
 #include "../../common/harness/pooling_reference.h"
 #include "../../common/harness/shape_flags.h"
 #include "../../common/harness/table.h"
@@ -99,10 +100,6 @@ Layer makeLayer(Lesson& lesson, const PoolingShape& shape, bool channelsLast) {
   return {format, shape,
           lesson.input("x " + format, type, layout(shape.x), uniform(shape.x, kInputSeed)),
           lesson.output("y " + format, type, layout(shape.y()))};
-}
-
-Descriptor describe(int64_t uid, const DeviceTensor& memory) {
-  return tensor(uid, memory.type(), memory.layout());
 }
 
 // Each pass is a graph of one operation, and a row of the table.

@@ -6,6 +6,7 @@
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/refusal_log.h"
+#include "../../common/describe.h"
 #include "../../common/harness/engine_names.h"
 #include "../../common/harness/gelu_formulas.h"
 #include "../../common/harness/matmul_flags.h"
@@ -121,10 +122,6 @@ struct Layer {
   }
   std::vector<BoundTensor> inputs() const { return {{'x', x}, {'w', w}, {'b', bias}}; }
 };
-
-Descriptor describe(int64_t uid, const DeviceTensor& memory) {
-  return tensor(uid, memory.type(), memory.layout());
-}
 
 Descriptor describeTransposed(int64_t uid, const DeviceTensor& memory) {
   return tensor(uid, memory.type(), transposed(memory.layout(), 1, 2));

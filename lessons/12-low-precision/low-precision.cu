@@ -8,6 +8,7 @@
 #include "../../common/cudnn/matmul.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/reduction.h"
+#include "../../common/describe.h"
 #include "../../common/harness/activations.h"
 #include "../../common/harness/convolution_reference.h"
 #include "../../common/harness/low_precision_reference.h"
@@ -24,10 +25,6 @@ struct Options {
   MatmulShape matmul;
   bool tune;
 };
-
-Descriptor describe(int64_t uid, const DeviceTensor& memory) {
-  return tensor(uid, memory.type(), memory.layout());
-}
 
 // Multiplying by a power of two rounds nothing, which makes it a good scale.
 double powerOfTwoBelow(double limit) { return std::exp2(std::floor(std::log2(limit))); }

@@ -7,6 +7,7 @@
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/scalar.h"
+#include "../../common/describe.h"
 #include "../../common/harness/convolution_reference.h"
 #include "../../common/harness/norm_reference.h"
 #include "../../common/harness/shape_flags.h"
@@ -18,7 +19,7 @@ using namespace course;
 namespace {
 
 constexpr float kVarianceEpsilon = 1e-5F;
-constexpr float kMomentum = 0.1F;  // the new batch's share of a running statistic
+constexpr float kMomentum = 0.1F;  // PyTorch's name for cuDNN's factor: the new batch's share
 
 struct Options {
   Dims x;
@@ -47,10 +48,6 @@ struct Saved {
 };
 
 // 1. Tensors.
-Descriptor describe(int64_t uid, const DeviceTensor& memory) {
-  return tensor(uid, memory.type(), memory.layout());
-}
-
 DeviceTensor outputLike(Context& context, const std::string& name, const DeviceTensor& model) {
   return context.lesson.output(name, model.type(), model.layout());
 }

@@ -6,6 +6,7 @@
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/pooling.h"
 #include "../../common/cudnn/softmax.h"
+#include "../../common/describe.h"
 #include "../../common/harness/activations.h"
 #include "../../common/harness/convolution_reference.h"
 #include "../../common/harness/pooling_reference.h"
@@ -112,10 +113,6 @@ struct SideBySide {
                    "the legacy " + what + " infers y as " + toString(dims));
   }
 };
-
-Descriptor describe(int64_t uid, const DeviceTensor& memory) {
-  return tensor(uid, memory.type(), memory.layout());
-}
 
 const char* nameOf(cudnnConvolutionFwdAlgo_t algorithm) {
   constexpr std::array kNames = {

@@ -15,6 +15,7 @@
 #include "../../common/cudnn/plan_policy.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/profile_text.h"
+#include "../../common/describe.h"
 #include "../../common/harness/second_process.h"
 #include "../../common/harness/shape_flags.h"
 #include "../../common/harness/start_up.h"
@@ -195,9 +196,6 @@ void warn(const std::string& message) { std::printf("warning: %s\n", oneLine(mes
 
 // 1 and 2.
 Descriptor layerGraph(const Target& target, const Layer& layer) {
-  const auto describe = [](int64_t uid, const DeviceTensor& memory) {
-    return tensor(uid, memory.type(), memory.layout());
-  };
   const Descriptor x = describe('x', layer.x), w = describe('w', layer.w);
   const Descriptor sum = virtualTensor('s', CUDNN_DATA_FLOAT, layer.y.layout());
   const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, layer.y.layout());

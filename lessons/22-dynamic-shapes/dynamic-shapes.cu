@@ -105,26 +105,11 @@ class KernelCache {
   size_t misses() const { return misses_; }
 
  private:
-  // buildPlan, with one more attribute.
+  // buildPlan, with one more attribute. For a profile, no kernel is loaded and so none is cached.
   Plan build(const Target& target, const EngineConfig& config) const {
     Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-    plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor);
     plan.set(CUDNN_ATTR_EXECUTION_PLAN_KERNEL_CACHE, cache_);
-    if (target.profile()) {
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *target.profile());
-    } else {
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, target.handle());
-    }
-    try {
-      plan.finalize();
-    } catch (const CudnnError& error) {
-      // For a profile, the kernel compiles but has no GPU to be loaded onto, and is not cached.
-      const bool compiled = error.status == CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER ||
-                            error.reason.find("cuLibraryLoadData") != std::string::npos;
-      if (!target.profile() || !compiled) throw;
-      return {plan, config, config.descriptor.get<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE)};
-    }
-    return {plan, config, plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};
+    return finishPlan(target, config, plan);
   }
 
   Descriptor cache_{CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR};

@@ -7,6 +7,7 @@
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/pooling.h"
+#include "../../common/describe.h"
 #include "../../common/harness/cnn_block.h"
 #include "../../common/harness/kernel_launch.h"
 #include "../../common/harness/shape_flags.h"
@@ -156,10 +157,6 @@ __global__ void biasKernel(BiasAdd add) {
 void execute(Lesson& lesson, const Target& target, const ReadyPlan& ready) {
   if (target.handle()) return ready.execute(target.handle());
   lesson.replay(ready.plan.descriptor.raw(), ready.pack.raw());
-}
-
-Descriptor describe(int64_t uid, const DeviceTensor& memory) {
-  return tensor(uid, memory.type(), memory.layout());
 }
 
 Plan convolutionPlan(const Target& target, const CnnBlock& block, const ConfigFilter& wanted) {

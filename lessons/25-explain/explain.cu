@@ -78,7 +78,7 @@ void askEveryEngine(const Target& target, const Descriptor& graph) {
   }
 }
 
-// 3. Heuristics, then the policy. An empty list is how cuDNN refuses: no call fails.
+// 3. Heuristics, then the policy. Here cuDNN refuses with an empty list, not a failed call.
 std::vector<Candidate> rankedEngines(const Target& target, const Descriptor& graph,
                                      const Problem& problem) {
   tell({"stage", "heuristics"});
