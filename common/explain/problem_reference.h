@@ -70,6 +70,14 @@ class ProblemData {
     return value;
   }
 
+  // Whether a result outside expected() shows the engine to be wrong. However often a sum of ±1 is
+  // rounded to 16 bits, it stays exact while it cannot pass 1/u.
+  bool missIsProof(const EngineConfig& config) const {
+    if (boundCovers(problem_, config)) return true;
+    return onSigns_ && sums_ && !usesTransform(config.numericalNotes) &&
+           double(sums_->length) * numberType(problem_.type).roundoff <= 1;
+  }
+
   void dump(Lesson& lesson, const Checked& checked) const {
     Attributes attributes;
     if (problem_.isConvolution()) attributes = attributesOf(asImage(problem_.convolution()));

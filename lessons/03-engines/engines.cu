@@ -182,6 +182,7 @@ std::vector<Plan> askUnrankedEngines(const Target& target, const Descriptor& gra
   for (int64_t index = 0; index < engineCount; ++index) {
     const auto usesIt = [&](const Plan& plan) { return plan.config.engineIndex == index; };
     if (std::ranges::any_of(ranked, usesIt)) continue;
+    log.take();  // an engine that planned may have left warnings too
     try {
       plans.push_back(buildPlan(target, makeConfig(makeEngine(target, graph, index), {})));
     } catch (const CudnnError& error) {

@@ -152,6 +152,7 @@ struct Bench {
 void checkEngine(Bench& bench, const Candidate& engine) {
   auto& [lesson, target, problem, graph, data, anyRight] = bench;
   std::optional<BoundPlan> bound;
+  std::string miss;
   for (const ProblemData& set : data) {
     bound.reset();  // frees its workspace
     bound.emplace(lesson, target, engine.plan.value(), set.inputs, set.outputs, graph.byValue());
@@ -159,9 +160,10 @@ void checkEngine(Bench& bench, const Candidate& engine) {
     const Checked found =
         lesson.measureError(set.label(), set.result(), set.expected(bound->notes()));
     if (!found.judged() || found.comparison.held()) continue;
-    const char* state = boundCovers(problem, engine.config()) ? "WRONG" : "unproven";
-    return tell({"state", engine.index(), state, checkLine(found)});
+    miss = checkLine(found);
+    if (set.missIsProof(engine.config())) return tell({"state", engine.index(), "WRONG", miss});
   }
+  if (!miss.empty()) return tell({"state", engine.index(), "unproven", miss});
   if (!std::exchange(anyRight, true)) {
     for (const ProblemData& set : data)
       set.dump(lesson, lesson.check(set.label(), set.result(), set.expected(bound->notes())));
