@@ -23,6 +23,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def gpu_workers() -> int:
+    """How many lessons to run at once. More would only queue for the GPU and for memory."""
+    return min(cores(), 8)
+
+
 def _make(output: Path, command: Sequence[str | Path], inputs: str, text: str = "") -> None:
     """Runs `command -o output`, unless it has already run with the same inputs and tools."""
     recipe = f"{command}{inputs}{text}{toolchain.nvcc()}{toolchain.cudnn()}{driver.gpu_name()}"

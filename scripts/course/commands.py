@@ -129,7 +129,6 @@ def test(request: Request) -> int:
     install.try_for(["frontend", "site"])  # their tests skip without them
     build.build_lessons(request.lessons)
     selected = " or ".join(lesson.name for lesson in request.named)
-    # More workers would only queue for the GPU and for memory.
-    command = [sys.executable, "-m", "pytest", "-n", str(min(build.cores(), 8)), "-k", selected]
+    command = [sys.executable, "-m", "pytest", "-n", str(build.gpu_workers()), "-k", selected]
     command += ["-p", "no:benchmark"]  # if installed, it warns once for every worker
     return subprocess.call([*command, *request.args], cwd=paths.ROOT)
