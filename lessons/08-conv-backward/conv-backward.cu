@@ -254,6 +254,11 @@ void runSweep(Lesson& lesson, const Target& target, int64_t count) {
     const Layer layer = {shape, sweep.input(problem, "x", shape.x),
                          sweep.input(problem, "w", shape.w), sweep.input(problem, "dy", shape.y())};
     for (const Gradient& gradient : dataAndWeightGradients(lesson, layer)) {
+      if (cudnnGetVersion() < 91801 && shape.x.size() == 5 && gradient.output.name() == "dx") {
+        lesson.printOnce(
+            "skipped 3-D data gradients: before cuDNN 9.18.1, some crash its heuristics");
+        continue;
+      }
       sweep.attempt(problem, [&] {
         const Expected expected = runWithSecondOpinion(lesson, target, gradient, problem);
         dump(lesson, layer, gradient, sweep.check(problem, gradient.output, expected));
