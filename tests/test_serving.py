@@ -46,7 +46,7 @@ def test_reserving_first_allocates_the_largest_need_once():
 
 
 def test_a_failed_allocation_does_not_spoil_the_next_bind():
-    assert events("--bind 2000000,10") == (
+    assert events("--bind 1048576,10") == (
         "allocate 10, bound 10, drop plans, drop workspace, free 10"
     )
 
