@@ -93,8 +93,9 @@ def test_the_cat_is_a_cat():
     assert " cat " in text.partition("Top five\n")[2].splitlines()[2]
 
 
-def test_ragged_slices_and_a_padded_stem_on_random_weights():
-    flags = ["--random", "--batch", "3", "--slice", "2", "--stem-channels", "4", "--branch"]
+@pytest.mark.parametrize("stem", ["4", "32"])
+def test_ragged_slices_and_other_stems_on_random_weights(stem):
+    flags = ["--random", "--batch", "3", "--slice", "2", "--stem-channels", stem, "--branch"]
     outcome = run(LESSON, *flags)
     assert outcome.verdict.succeeded, outcome.text
     assert "the labels mean nothing" in outcome.text

@@ -10,18 +10,18 @@
 
 namespace course::resnet {
 
-// Gives each pixel a fourth channel of zero, and puts each square of block × block pixels side by
-// side as channels. A thread writes one pixel's 8 bytes.
-template <int kBlock, int kBorder, int kPackedSide>
+// Gives each pixel a fourth channel of zero, and puts the pixels of each block side by side as
+// channels. The result has kRows × kColumns blocks. A thread writes one pixel's 8 bytes.
+template <int kHigh, int kBorder, int kRows, int kWide = kHigh, int kColumns = kRows>
 struct PackPixels {
-  static constexpr int kThreadsPerImage = kPackedSide * kPackedSide * kBlock * kBlock;
+  static constexpr int kThreadsPerImage = kRows * kColumns * kHigh * kWide;
   const uint16_t* x;  // bits are only moved
   ushort4* y;
 
   __host__ __device__ void operator()(int i) const {
-    const int square = i / (kBlock * kBlock);
-    const int h = square / kPackedSide % kPackedSide * kBlock + i / kBlock % kBlock - kBorder;
-    const int w = square % kPackedSide * kBlock + i % kBlock - kBorder;
+    const int block = i / (kHigh * kWide);
+    const int h = block / kColumns % kRows * kHigh + i / kWide % kHigh - kBorder;
+    const int w = block % kColumns * kWide + i % kWide - kBorder;
     ushort4 pixel = {};
     if (h >= 0 && h < kSide && w >= 0 && w < kSide) {
       const int first = ((i / kThreadsPerImage * kSide + h) * kSide + w) * 3;

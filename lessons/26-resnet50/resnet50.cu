@@ -18,9 +18,11 @@ namespace {
 
 const Stopwatch sinceStart;
 
+constexpr std::array<int64_t, 5> kStemChannels = {3, 4, 16, 32, 64};
+
 // Ways to run the same network. Which of them pay depends on the card and the batch.
 struct Ideas {
-  int64_t stemChannels;  // 3 as given, or 4 or 16: see common/resnet/stem.h
+  int64_t stemChannels;  // 3 as given, or 4, 16, 32 or 64: see common/resnet/stem.h
   int64_t slice;         // images that go through the first stage together
   bool branch;           // shortcuts run on a second stream
   bool thorough;         // tuning also tries knobs and runtime-compiled engines
@@ -190,6 +192,8 @@ class Network {
       stem_ = packedStem(first.shape, session.tensors.filters(first).read(), ideas.stemChannels);
       stemFilters_ = session.lesson.output("stem filters", kType, nhwc(stem_->shape.w));
       stemFilters_->write(stem_->w);
+      stemBias_ = session.lesson.output("stem bias", kType, nhwc(stem_->shape.bias()));
+      stemBias_->write(repeatedBias(*stem_, session.tensors.bias(first).read()));
     }
     if (ideas.branch && gpu.present()) side_.emplace(gpu.stream());
 
@@ -255,17 +259,19 @@ class Network {
       step.ownKernel = own(&launchOver<AveragePool>, y);
     } else {
       ConvolutionShape shape = layer.shape;
-      void* w = tensors.filters(layer).data();
+      void *w = tensors.filters(layer).data(),
+           *b = layer.bias ? tensors.bias(layer).data() : nullptr;
       if (index == 0 && stem_) {
         shape = stem_->shape;
         w = stemFilters_->data();
+        b = stemBias_->data();
         x = at(kReduced, shape.x).data();  // free until the first block
         step.ownKernel = own(stem_->pack, x);
       }
       shape.x[0] = count;
       step.bindings = {{'x', x}, {'w', w}, {'y', y}};
       if (layer.z) step.bindings.push_back({'z', step.operands.z->data()});
-      if (layer.bias) step.bindings.push_back({'b', tensors.bias(layer).data()});
+      if (layer.bias) step.bindings.push_back({'b', b});
       step.plan = session_.planFor(layer, shape, step.bindings, ideas_.thorough);
     }
     steps_.push_back(step);
@@ -274,35 +280,36 @@ class Network {
   Session& session_;
   Ideas ideas_;
   std::optional<PackedStem> stem_;
-  std::optional<DeviceTensor> stemFilters_;
+  std::optional<DeviceTensor> stemFilters_, stemBias_;
   std::optional<SideStream> side_;
   std::vector<Step> steps_;
   int64_t workspaceBytes_ = 0;
 };
 
-// Changes one thing at a time, and keeps a change only if the whole network gains a clear 0.5%.
+// Changes one thing at a time, and keeps a change only if the whole network gains 1%. A GPU's clock
+// drifts by more than that as it warms, so the best so far is timed again beside each rival.
 Ideas bestIdeas(Session& session, Ideas best) {
-  Table table("Ideas", {"idea", "network µs", "kept"});
-  std::optional<double> fastest;
+  Table table("Ideas", {"idea", "µs without", "µs with", "kept"});
+  const auto time = [&](const Network& network) {
+    return medianMicroseconds(session.lesson.gpu().stream(), [&] { network.enqueue(); });
+  };
   const auto attempt = [&](const std::string& name, auto Ideas::*choice, auto value) {
     Ideas changed = best;
     changed.*choice = value;
-    if (fastest && changed == best) return;
+    if (changed == best) return;
     try {
-      const Network network(session, changed);
-      const double time =
-          medianMicroseconds(session.lesson.gpu().stream(), [&] { network.enqueue(); });
-      const bool pays = !fastest || time < 0.995 * *fastest;
-      if (pays) std::tie(best, fastest) = std::pair(changed, time);
-      table.add({name, cell(time), pays ? "yes" : "no"});
+      const Network holder(session, best), rival(session, changed);
+      const double without = time(holder), with = time(rival);
+      const bool pays = with < 0.99 * without;
+      if (pays) best = changed;
+      table.add({name, cell(without), cell(with), pays ? "yes" : "no"});
     } catch (const NoEngine&) {
-      table.add({name, "-", "no engine"});
+      table.add({name, "-", "-", "no engine"});
     } catch (const CudnnError& error) {
-      table.add({name, "-", shortened(oneLine(error.what()), 80)});
+      table.add({name, "-", "-", shortened(oneLine(error.what()), 80)});
     }
   };
-  attempt("as the flags say", &Ideas::slice, best.slice);
-  for (const int64_t channels : {3, 4, 16}) {
+  for (const int64_t channels : kStemChannels) {
     attempt(formatted("stem of %ld channels", channels), &Ideas::stemChannels, channels);
   }
   for (const int64_t slice : {16, 8, 4}) {
@@ -427,14 +434,14 @@ Options readFlags(Flags& flags) {
       flags.toggle("random", "use seeded random weights, and fetch nothing"),
       flags.toggle("cold", "empty the plan cache first"),
       flags.toggle("ideas", "time the network under each of the next four, and keep what pays"),
-      {flags.integer("stem-channels", 16, 3, 16, "3, 4 or 16: how the first layer sees the pixels"),
+      {flags.integer("stem-channels", 64, 3, 64, "3, 4, 16, 32 or 64: the first layer's input"),
        flags.integer("slice", 1024, 1, 1024, "images that go through the first stage together"),
        flags.toggle("branch", "run the shortcuts on a second stream"),
        flags.toggle("thorough", "also tune over knobs and runtime-compiled engines")},
       {flags.integer("tflops", 800, 1, 100'000, "the card's fp16 TFLOP/s, for the floors"),
        flags.integer("gb-per-s", 3000, 1, 100'000, "its memory's speed; both default to an H100")}};
-  const int64_t channels = options.ideas.stemChannels;
-  if (channels > 4 && channels < 16) throw Invalid("--stem-channels: must be 3, 4 or 16");
+  if (std::ranges::count(kStemChannels, options.ideas.stemChannels) == 0)
+    throw Invalid("--stem-channels: must be 3, 4, 16, 32 or 64");
   options.ideas.slice = std::min(options.ideas.slice, options.batch);
   return options;
 }
