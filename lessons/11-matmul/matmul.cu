@@ -74,7 +74,11 @@ Table::Row multiply(Lesson& lesson, const Target& target, cudnnDataType_t type,
   const DeviceTensor c = lesson.output("c", type, cLayout);
   const Descriptor operation =
       matmul(tensor('a', type, aLayout), tensor('b', type, bLayout), tensor('c', type, cLayout));
-  const Plan plan = firstPlan(target, operationGraph(target, {operation}));
+  // cuDNN 9.14's cuBLASLt engine accepts a shared operand, and then writes only the first matrix.
+  const Plan plan = firstPlan(target, operationGraph(target, {operation}), [&](const auto& config) {
+    return aLayout.dims[0] == bLayout.dims[0] ||
+           config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+  });
   const BoundPlan bound(lesson, target, plan, {{'a', a}, {'b', b}}, {{'c', c}});
 
   // 6 and 7. Within the bound on random data, then exactly on ±1.
