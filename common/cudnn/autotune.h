@@ -25,7 +25,7 @@ struct Trial {
 };
 
 struct Tuning {
-  Plan heuristic;             // the first candidate that built
+  Plan heuristic;             // the first candidate that was not refused
   std::vector<Trial> trials;  // in the candidates' order
   int outOfMemory = 0;        // candidates whose scratch could not be allocated
 

@@ -76,7 +76,7 @@ inline EnergyChoice chooseByEnergy(const Tuning& tuning, const EnergyRule& rule,
   }
   return {best->trial.plan,
           best == &fastest ? "kept the fastest: no saving clears both the threshold and the noise"
-                           : "left the fastest: the saving clears both the threshold and the noise",
+                           : "chose a slower plan: its saving clears the threshold and the noise",
           contenders};
 }
 

@@ -12,12 +12,14 @@ struct PackedStem {
   void (*pack)(const Gpu&, int64_t images, const void* x, void* y);
 };
 
-// "Space to depth": a block of 2 × kWide pixels becomes one pixel of 8·kWide channels, and the
-// stride of 2 becomes 1. A block holds the start of kWide/2 windows, so each filter is repeated at
-// that many offsets. In NHWC, those outputs lie in memory just where neighbouring pixels would.
+// "Space to depth": each pixel gains a fourth channel of zero, a block of 2 × kWide pixels becomes
+// one pixel of 8·kWide channels, and the stride of 2 becomes 1. In each block kWide/2 of the 7×7
+// windows start, so each filter is repeated at that many offsets. In NHWC, those outputs lie in
+// memory just where neighbouring pixels would.
 template <int kWide>
 PackedStem foldedStem(const Array& w) {
-  // With 4 pixels of padding written out, where the network has 3, a window starts at pixel 1.
+  // PackPixels writes a border of 4 where the network pads by 3, so a block's first window starts
+  // at pixel 1, and its last ends at pixel kWide + 5. The taps are the blocks that they reach.
   constexpr int kWindows = kWide / 2, kTapsDown = 4, kTapsAcross = (kWide + 5) / kWide + 1;
   constexpr int kRows = kSide / 2 + kTapsDown - 1, kColumns = kSide / kWide + kTapsAcross - 1;
   const int64_t filters = w.dims[0], channels = int64_t{8} * kWide;

@@ -280,13 +280,13 @@ void walk(Lesson& lesson, const ConvolutionShape& shape) {
   // with twice the channels. They differ only in address, so one plan serves both.
   const int64_t channels = shape.x[1];
   const Layout wide = nhwc({shape.x[0], 2 * channels, shape.x[2], shape.x[3]});
-  const Layout half = {shape.x, wide.strides};
+  const Layout slice = {shape.x, wide.strides};
   const DeviceTensor parent = lesson.input("parent", kHalf, wide, signs(wide.dims, 2));
-  const DeviceTensor first = parent.view("first half", half);
-  const DeviceTensor second = parent.view("second half", half, channels);
+  const DeviceTensor first = parent.view("first half", slice);
+  const DeviceTensor second = parent.view("second half", slice, channels);
   first.write(xValues);
-  const int64_t halfAlignment = std::gcd<int64_t>(16, channels * sizeof(__half));
-  const Plan shared = experiments.plan(half, w.layout(), y.layout(), halfAlignment);
+  const int64_t sliceAlignment = std::gcd<int64_t>(16, channels * sizeof(__half));
+  const Plan shared = experiments.plan(slice, w.layout(), y.layout(), sliceAlignment);
   experiments.run("view, first pack", shared, first, w, y, table);
   experiments.run("view, second pack", shared, second, w, y, table);
 

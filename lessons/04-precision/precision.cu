@@ -143,7 +143,7 @@ void timeDirectKernel(Lesson& lesson, const ConvolutionShape& shape, const DotPr
 // The graph is the same for fp32 and TF32: only the choice of engine tells them apart.
 ConfigFilter enginesFor(const Precision& precision) {
   return [precision](const EngineConfig& config) {
-    // The bound above is for engines that add the products themselves, in fp32.
+    // This lesson's bound is for engines that add the products themselves, in fp32.
     if (usesTransform(config.numericalNotes) ||
         config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
       return false;
@@ -191,8 +191,8 @@ void walk(Lesson& lesson, const Options& options) {
     const DeviceTensor x = lesson.input("x " + precision.name, type, layout(shape.x), xValues);
     const DeviceTensor w = lesson.input("w " + precision.name, type, layout(shape.w), wValues);
     const DeviceTensor y = lesson.output("y", type, layout(shape.y()));
-    const BoundPlan bound(lesson, target, plan, {{'x', x}, {'w', w}}, {{'y', y}});
-    bound.run();
+    const BoundPlan ready(lesson, target, plan, {{'x', x}, {'w', w}}, {{'y', y}});
+    ready.run();
 
     // 6 and 7. The kernel never saw the unrounded inputs, so it cannot be blamed for their loss.
     const DotProducts sums = convolutionReference(shape, x.read(), w.read());
@@ -208,7 +208,7 @@ void walk(Lesson& lesson, const Options& options) {
     results.add({precision.name, std::to_string(plan.config.engineIndex),
                  cell(found.largestTolerance, "%.1e"), cell(found.worstError, "%.1e"),
                  cell(found.worstRatio, "%.3f"), cell(total.worstError, "%.1e"),
-                 cell(bound.time(precision.name))});
+                 cell(ready.time(precision.name))});
   }
   terms.print();
   if (lesson.gpu().present()) results.print();

@@ -15,7 +15,7 @@ using namespace course;
 
 namespace {
 
-// ---- New descriptors; these move to common/cudnn/pointwise.h ----
+// ---- New descriptors; they move to common/cudnn/pointwise.h, with types as arguments ----
 
 // A virtual tensor has a UID but never gets an address: it lives in the kernel's registers. That
 // makes fp32 free here, and nothing is rounded to 16 bits until y.

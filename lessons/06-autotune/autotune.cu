@@ -1,7 +1,7 @@
 // Lesson 06: measuring the candidates instead of trusting their ranking.
 //
-// Builds on lessons 03 and 05. No descriptor is new. What is new is the loop around steps 3 to 5,
-// with the limits and the care that it needs inside a running engine.
+// Builds on lessons 03 and 05. No descriptor is new. What is new is the loop around steps 4 and 5,
+// with the limits and the care that it needs inside a running program.
 
 #include "../../common/bound_plan.h"
 #include "../../common/cudnn/convolution.h"
@@ -35,7 +35,7 @@ struct Trial {
 };
 
 struct Tuning {
-  Plan heuristic;             // the first candidate that built
+  Plan heuristic;             // the first candidate that was not refused
   std::vector<Trial> trials;  // in the candidates' order
   int outOfMemory = 0;        // candidates whose scratch could not be allocated
 
@@ -181,7 +181,7 @@ BoundPlan bind(Lesson& lesson, const Target& target, const Layer& layer, const P
 }
 
 // Trials read the live inputs, since zeros would run faster than real data. They write elsewhere:
-// the live output's memory may still hold something that the engine needs.
+// the live output's memory may still hold something that the program needs.
 Measure onScratch(Lesson& lesson, const Target& target, const Layer& layer) {
   return [&](const Plan& plan) -> std::optional<double> {
     const DeviceTensor scratch = lesson.output("scratch", layer.y.type(), layer.y.layout());

@@ -18,7 +18,7 @@ using namespace course;
 
 namespace {
 
-// ---- The new descriptors; they move to common/cudnn/matmul.h ----
+// ---- New descriptors; they move to common/cudnn/matmul.h, with the type as an argument ----
 
 // c = a·b: (batch, M, K) by (batch, K, N). There are no transpose flags and no leading dimensions;
 // the tensors' strides say both.

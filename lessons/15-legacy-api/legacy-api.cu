@@ -212,7 +212,7 @@ void convolution(SideBySide& both, const ConvolutionShape& shape) {
   w.write(uniform(shape.w, kWeightSeed));
   compareWith("convolution", first, withinBound);
 
-  // Find becomes lesson 06's tuner. Its answer is a pair: an algorithm and a math type.
+  // Find's answer is a pair: an algorithm and a math type. Lesson 06's tuner takes its place.
   if (handle) {
     const auto fastest = findFastest(handle, xDesc.get(), wDesc.get(), math.get(), yDesc.get());
     algorithm = fastest.algo;

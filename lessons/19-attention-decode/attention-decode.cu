@@ -164,7 +164,8 @@ void decode(Lesson& lesson, const Target& target, const Options& options, const 
   const DeviceTensor o = lesson.output("o", options.type, packed(shape.q()));
   std::vector<BoundTensor> inputs = {
       {'q', q}, {'k', cache.k()}, {'v', cache.v()}, {'m', queryCounts}, {'n', keyCounts}};
-  if (paged) inputs.insert(inputs.end(), {{'K', table}, {'V', table}});  // they may differ
+  // K and V may each have a page table of their own. Here they share one.
+  if (paged) inputs.insert(inputs.end(), {{'K', table}, {'V', table}});
   const BoundPlan step(lesson, target, plan, inputs, {{'o', o}}, graph.constants);
   shape.queryLengths = Dims(size_t(shape.batch), 1);
   queryCounts.write(onePerSequence(shape.queryLengths));

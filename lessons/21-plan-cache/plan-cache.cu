@@ -208,7 +208,7 @@ Descriptor layerGraph(const Target& target, const Layer& layer) {
 // 3 and 4. On a hit, not even the graph is made.
 CachedPlan planOf(PlanCache& cache, const Target& target, const Layer& layer,
                   const PlanPolicy& policy = {}) {
-  PlanKey key("convolution, bias and ReLU in fp32", policy);
+  PlanKey key("convolution, bias and ReLU in fp32", policy);  // the compute type
   for (const auto& [uid, memory] :
        {BoundTensor{'x', layer.x}, {'w', layer.w}, {'b', layer.b}, {'y', layer.y}}) {
     key.addTensor(uid, memory.type(), memory.layout());

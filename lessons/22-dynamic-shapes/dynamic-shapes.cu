@@ -194,7 +194,7 @@ struct Server {
         lesson.check(label, layer.y.view("y", withRows(layer.y, rows)), relu(plus(sums, b)));
     lesson.dump("dense_relu", {}, {{"x", x}, {"w", w}, {"bias", b}}, {{"y", checked}});
 
-    // y has room to spare, so its guards would miss a kernel that ran on with another size.
+    // y has room to spare, so the guard bytes around it would miss a kernel that wrote too far.
     const Array y = layer.y.read();
     const auto spare = y.values.begin() + std::min(y.size(), plans.paddedSize(rows) * y.dims[2]);
     if (!std::all_of(spare, y.values.end(), [](double value) { return std::isnan(value); })) {

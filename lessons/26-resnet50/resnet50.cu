@@ -72,7 +72,7 @@ PlanKey layerKey(const Layer& layer, const ConvolutionShape& shape, bool thoroug
   PlanKey key(thorough ? "resnet layer, tuned thoroughly" : "resnet layer, tuned", kPolicy);
   key.addTensor('x', kType, nhwc(shape.x));
   key.addTensor('w', kType, nhwc(shape.w));
-  key.addIntegers("pad", shape.prePad);
+  key.addIntegers("pad", shape.prePad);  // every layer pads both ends alike, and none is dilated
   key.addIntegers("stride", shape.stride);
   key.addIntegers("residual,bias,relu", {layer.z.has_value(), layer.bias, layer.relu});
   return key;
