@@ -5,7 +5,7 @@ import re
 import pytest
 
 from course import paths
-from course.pages import descriptor_map, update
+from course.pages import descriptor_map, run_table, update
 from course.pages.page import STALE, Page
 from course.verdict import CourseError
 from support import every_lesson
@@ -56,6 +56,18 @@ def test_the_map_has_a_place_for_every_attribute():
     rows = descriptor_map.table(Page(paths.ROOT / "docs/descriptors.md")).splitlines()[2:]
     mapped = [name for row in rows for name in re.findall(r"`(\w+)`", row.split("|")[3])]
     assert len(mapped) == len(set(re.findall(r"CUDNN_ATTR_\w+", code)))
+
+
+def test_the_table_of_runs_tells_passed_clean_skipped_and_missing(tmp_path, monkeypatch):
+    text = (paths.ROOT / "tests/released/transcript-format-1/01-first-conv.txt").read_text()
+    monkeypatch.setattr(paths, "EVIDENCE", tmp_path)
+    for folder, word in (("new", "PASS"), ("new/memcheck", "PASS"), ("old", "SKIP")):
+        paths.write_text(tmp_path / folder / "01-first-conv.txt", text.replace("PASS", word))
+    heading, _, first, second, *_ = run_table.table(Page(tmp_path / "page.md")).splitlines()
+    assert heading == "| Lesson | new | new, memcheck | old |"
+    assert first.endswith("| - | - | - |")
+    assert re.findall(r"\[(.*?)\]", second)[1:] == ["passed", "clean", "skipped"]
+    assert second.count(STALE) == 3
 
 
 def written(tmp_path, directive):

@@ -130,5 +130,6 @@ def test(request: Request) -> int:
     build.build_lessons(request.lessons)
     selected = " or ".join(lesson.name for lesson in request.named)
     command = [sys.executable, "-m", "pytest", "-n", str(build.gpu_workers()), "-k", selected]
+    command += ["--dist", "worksteal"]  # the slow tests are neighbours, and would keep one worker
     command += ["-p", "no:benchmark"]  # if installed, it warns once for every worker
     return subprocess.call([*command, *request.args], cwd=paths.ROOT)

@@ -7,7 +7,15 @@ from pathlib import Path
 
 from course import build, paths
 from course.commands import Request
-from course.pages import benchmark, card_table, descriptor_map, graph_picture, recorded, source
+from course.pages import (
+    benchmark,
+    card_table,
+    descriptor_map,
+    graph_picture,
+    recorded,
+    run_table,
+    source,
+)
 from course.pages.page import STALE, Page
 from course.verdict import CourseError
 
@@ -26,6 +34,7 @@ DIRECTIVES: dict[str, Callable[..., str]] = {
     "bench-chart": benchmark.chart,
     "bench-cases": benchmark.case_list,
     "cards": card_table.table,
+    "runs": run_table.table,
     "descriptors": descriptor_map.table,
 }
 
