@@ -3,8 +3,10 @@
 import functools
 import importlib.util
 import os
+import pickle
 import shutil
 import subprocess
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +17,7 @@ from course.runner import Program
 HAS_GPU = driver.gpu_name() is not None
 SUCCESS = "PASS" if HAS_GPU else "PLANNED"
 NO_GPU = ("--gpu", "h100")  # plans and replays, whatever the machine has
+TEST_RUN = os.environ.get("PYTEST_XDIST_TESTRUNUID", uuid.uuid4().hex)  # the same in every worker
 
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 every_lesson = pytest.mark.parametrize("lesson", lessons.every(), ids=lambda lesson: lesson.name)
@@ -35,10 +38,23 @@ def seeded(examples):
     )
 
 
+def default_outcome(program):
+    """Tests in several workers read a lesson's default run. The first makes it for the rest."""
+    folder = paths.BUILD / "outcomes" / program.lesson.name
+    saved = folder / TEST_RUN
+    with paths.locked(folder):
+        if not saved.exists():
+            shutil.rmtree(folder, ignore_errors=True)  # from an earlier run of the tests
+            with paths.replacing(saved) as partial:
+                partial.write_bytes(pickle.dumps(runner.run(program)))
+        return pickle.loads(saved.read_bytes())
+
+
 @functools.cache
 def run(lesson, *args):
     """What `make run` would do, once for each set of arguments."""
-    return runner.run(Program.of(lessons.find(lesson)), args)
+    program = Program.of(lessons.find(lesson))
+    return runner.run(program, args) if args else default_outcome(program)
 
 
 @functools.cache
