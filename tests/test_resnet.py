@@ -93,9 +93,16 @@ def test_the_cat_is_a_cat():
     assert " cat " in text.partition("Top five\n")[2].splitlines()[2]
 
 
-@pytest.mark.parametrize("stem", ["4", "32"])
-def test_ragged_slices_and_other_stems_on_random_weights(stem):
-    flags = ["--random", "--batch", "3", "--slice", "2", "--stem-channels", stem, "--branch"]
+@pytest.mark.parametrize(("stem", "shortcuts"), [("4", "--branch"), ("32", "--merge")])
+def test_ragged_slices_and_other_ideas_on_random_weights(stem, shortcuts):
+    flags = ["--random", "--batch", "3", "--slice", "2", "--stem-channels", stem, shortcuts]
     outcome = run(LESSON, *flags)
     assert outcome.verdict.succeeded, outcome.text
     assert "the labels mean nothing" in outcome.text
+    assert ("| 2.0 shortcut" in outcome.text) == (shortcuts == "--branch")
+
+
+def test_shortcuts_are_not_both_branched_and_merged():
+    done = run_binary(LESSON, "--branch", "--merge", *NO_GPU)
+    assert done.returncode == 2
+    assert "--merge leaves no shortcut" in done.stdout

@@ -17,6 +17,14 @@ enum Slot { kImages, kEven, kOdd, kReduced, kFiltered, kShortcut, kHandOver, kLo
 
 enum class Kind { kConvolution, kMaxPool, kAveragePool };
 
+// A shortcut that has become part of its block's last layer: see merged_shortcuts.h.
+struct MergedShortcut {
+  Slot x;                 // the block's input
+  Dims xDims, planeDims;  // for one image; a plane is as large as the 3×3's result
+
+  int64_t copiedPlanes() const { return xDims[1] / planeDims[1]; }
+};
+
 struct Layer {
   std::string name;
   ConvolutionShape shape;  // for one image; a pooling has one window for each channel
@@ -25,6 +33,8 @@ struct Layer {
   Kind kind = Kind::kConvolution;
   bool bias = true, relu = true;
   int64_t firstWeight = 0;  // in the weights file, where the bias follows the filters
+  int64_t plane = 0;        // y starts this many times its own size into its slot
+  std::optional<MergedShortcut> merged = {};
 
   int64_t weightCount() const {
     return kind == Kind::kConvolution ? elementCount(shape.w) + (bias ? shape.w[0] : 0) : 0;

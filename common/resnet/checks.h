@@ -33,8 +33,9 @@ class Checks {
   double layer(size_t index, const Operands& operands, const NumericalNotes& notes) const {
     const Layer& layer = layers_[index];
     const Parameters& own = parameters_[index];
-    const Array x = lastImage(operands.x).read();
+    Array x = lastImage(operands.x).read();
     const Array z = operands.z ? lastImage(*operands.z).read() : Array();
+    if (layer.merged) x = sideBySide(z, x);  // from the originals, so the copy is checked too
     Expected expected = layerReference(layer, own, x, z, notes);
     expected.fromResults = true;
     const Checked y = lesson_.checkQuietly(layer.name, lastImage(operands.y), expected);

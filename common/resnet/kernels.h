@@ -88,11 +88,15 @@ __global__ void eachThread(Body body, int threads) {
 }
 
 template <class Body>
-void launchOver(const Gpu& gpu, int64_t images, const void* x, void* y) {
-  const Body body = {static_cast<decltype(Body::x)>(x), static_cast<decltype(Body::y)>(y)};
-  const int threads = int(images * Body::kThreadsPerImage);
+void launchEach(const Gpu& gpu, const Body& body, int threads) {
   if (gpu.present()) return launchThreads(gpu.stream(), threads, eachThread<Body>, body, threads);
   for (int i = 0; i < threads; ++i) body(i);
+}
+
+template <class Body>
+void launchOver(const Gpu& gpu, int64_t images, const void* x, void* y) {
+  const Body body = {static_cast<decltype(Body::x)>(x), static_cast<decltype(Body::y)>(y)};
+  launchEach(gpu, body, int(images * Body::kThreadsPerImage));
 }
 
 }  // namespace course::resnet

@@ -42,6 +42,18 @@ inline Expected layerReference(const Layer& layer, const Parameters& parameters,
   return layer.relu ? relu(expected) : expected;
 }
 
+// What a merged layer convolves: the pixels of x that its shortcut would read, and then f.
+inline Array sideBySide(const Array& x, const Array& f) {
+  const int64_t stride = x.dims[2] / f.dims[2];
+  Array both({1, x.dims[1] + f.dims[1], f.dims[2], f.dims[3]});
+  for (int64_t i = 0; i < both.size(); ++i) {
+    const Index at = indexOf(i, both.dims);
+    both[i] = at[1] < x.dims[1] ? x.at({0, at[1], stride * at[2], stride * at[3]})
+                                : f.at({0, at[1] - x.dims[1], at[2], at[3]});
+  }
+  return both;
+}
+
 // Every output of a convolution, for one image. Plain sums are ample for the logits' bound.
 inline Array wholeConvolution(const ConvolutionShape& shape, const Array& x, const Array& w) {
   const int64_t filters = shape.w[0], size = shape.w[2], side = shape.x[2];

@@ -77,7 +77,7 @@ class Tensors {
 // What one layer reads and writes, for the batch or a slice of it.
 struct Operands {
   DeviceTensor x, y;
-  std::optional<DeviceTensor> z;
+  std::optional<DeviceTensor> z;  // the residual, or the input of a merged shortcut
 };
 
 }  // namespace course::resnet

@@ -55,7 +55,7 @@ CASES = [
     case(
         "resnet50_b64", 64, "--batch 64 --ideas", USUAL, {"torch_compile": 1.3, "torch_eager": 2.4}
     ),
-    case("resnet50_b1", 1, "--batch 1 --branch", USUAL, {"torch_compile": 1.3}),
+    case("resnet50_b1", 1, "--batch 1 --merge", USUAL, {"torch_compile": 1.3}),
     # Last and in a run of its own, since this peer compiles for minutes.
     case(
         "resnet50_b64_max_autotune",

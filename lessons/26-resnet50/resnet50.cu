@@ -9,6 +9,7 @@
 #include "../../common/cudnn/plan_cache.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/resnet/figures.h"
+#include "../../common/resnet/merged_shortcuts.h"
 #include "../../common/resnet/stem.h"
 
 using namespace course;
@@ -19,13 +20,17 @@ namespace {
 const Stopwatch sinceStart;
 
 constexpr std::array<int64_t, 5> kStemChannels = {3, 4, 16, 32, 64};
+const std::string kStemChoices = "3, 4, 16, 32 or 64";
+
+// A shortcut runs before its block, beside it on a second stream, or as part of its last layer.
+enum class Shortcuts { kInLine, kBranched, kMerged };
 
 // Ways to run the same network. Which of them pay depends on the card and the batch.
 struct Ideas {
-  int64_t stemChannels;  // 3 as given, or 4, 16, 32 or 64: see common/resnet/stem.h
+  int64_t stemChannels;  // 3 as given, or more: see common/resnet/stem.h
   int64_t slice;         // images that go through the first stage together
-  bool branch;           // shortcuts run on a second stream
-  bool thorough;         // tuning also tries knobs and runtime-compiled engines
+  Shortcuts shortcuts;
+  bool thorough;  // tuning also tries knobs and runtime-compiled engines
 
   bool operator==(const Ideas&) const = default;
 };
@@ -107,6 +112,7 @@ struct Session {
   Lesson& lesson;
   const Target& target;
   const std::vector<Layer>& layers;
+  const std::vector<Layer>& mergedLayers;
   const Tensors& tensors;
   PlanCache& cache;
   MemoryWatch& memory;
@@ -182,28 +188,37 @@ struct Step {
   std::optional<ReadyPlan> ready = {};
 };
 
+// The first layer over more channels than three, with weights of its own.
+struct WideStem {
+  PackedStem packed;
+  DeviceTensor filters, bias;
+
+  WideStem(const Session& session, const Layer& stem, int64_t channels)
+      : packed(packedStem(stem.shape, session.tensors.filters(stem).read(), channels)),
+        filters(session.lesson.output("stem filters", kType, nhwc(packed.shape.w))),
+        bias(session.lesson.output("stem bias", kType, nhwc(packed.shape.bias()))) {
+    filters.write(packed.w);
+    bias.write(repeatedBias(packed, session.tensors.bias(stem).read()));
+  }
+};
+
 class Network {
  public:
-  Network(Session& session, const Ideas& ideas) : session_(session), ideas_(ideas) {
-    const std::vector<Layer>& layers = session.layers;
+  Network(Session& session, const Ideas& ideas)
+      : session_(session),
+        ideas_(ideas),
+        layers_(ideas.shortcuts == Shortcuts::kMerged ? session.mergedLayers : session.layers) {
     const Gpu& gpu = session.lesson.gpu();
-    if (ideas.stemChannels != 3) {
-      const Layer& first = layers.front();
-      stem_ = packedStem(first.shape, session.tensors.filters(first).read(), ideas.stemChannels);
-      stemFilters_ = session.lesson.output("stem filters", kType, nhwc(stem_->shape.w));
-      stemFilters_->write(stem_->w);
-      stemBias_ = session.lesson.output("stem bias", kType, nhwc(stem_->shape.bias()));
-      stemBias_->write(repeatedBias(*stem_, session.tensors.bias(first).read()));
-    }
-    if (ideas.branch && gpu.present()) side_.emplace(gpu.stream());
+    if (ideas.stemChannels != 3) stem_.emplace(session, layers_.front(), ideas.stemChannels);
+    if (ideas.shortcuts == Shortcuts::kBranched && gpu.present()) side_.emplace(gpu.stream());
 
     // The first stage is bound by memory. Slices that fit in the L2 cache may spare it the trips.
-    const size_t sliced = std::ranges::find(layers, kHandOver, &Layer::y) - layers.begin() + 1;
+    const size_t sliced = std::ranges::find(layers_, kHandOver, &Layer::y) - layers_.begin() + 1;
     const int64_t batch = session.tensors.batch();
     for (int64_t first = 0; first < batch; first += ideas.slice) {
       for (size_t i = 0; i < sliced; ++i) addStep(i, first, std::min(ideas.slice, batch - first));
     }
-    for (size_t i = sliced; i < layers.size(); ++i) addStep(i, 0, batch);
+    for (size_t i = sliced; i < layers_.size(); ++i) addStep(i, 0, batch);
 
     // One workspace for each stream, since only plans on different streams overlap.
     SharedWorkspace main = session.newWorkspace(), beside = session.newWorkspace();
@@ -216,6 +231,7 @@ class Network {
     workspaceBytes_ = main.bytes() + beside.bytes();
   }
 
+  const std::vector<Layer>& layers() const { return layers_; }
   const std::vector<Step>& steps() const { return steps_; }
   int64_t workspaceBytes() const { return workspaceBytes_; }
 
@@ -229,27 +245,29 @@ class Network {
   // The whole network, as it is captured.
   void enqueue() const {
     for (const Step& step : steps_) {
-      if (side_ && session_.layers[step.index].z == kShortcut) side_->join();
+      if (side_ && layers_[step.index].z == kShortcut) side_->join();
       launch(step, forks(step) ? side_->fork() : session_.target);
     }
   }
 
  private:
-  bool forks(const Step& step) const { return side_ && session_.layers[step.index].y == kShortcut; }
+  bool forks(const Step& step) const { return side_ && layers_[step.index].y == kShortcut; }
 
   void addStep(size_t index, int64_t first, int64_t count) {
-    const Layer& layer = session_.layers[index];
+    const Layer& layer = layers_[index];
     const Tensors& tensors = session_.tensors;
     // Every slice works at the same addresses; only what enters and leaves has a place of its own.
-    const auto at = [&](Slot slot, const Dims& one) {
-      return tensors.images(slot, one, slot == kImages || slot == kHandOver ? first : 0, count);
+    const auto at = [&](Slot slot, const Dims& one, int64_t plane = 0) {
+      const bool ownPlace = slot == kImages || slot == kHandOver;
+      return tensors.images(slot, one, ownPlace ? first : plane * count, count);
     };
     Step step = {index,
-                 {at(layer.x, layer.shape.x), at(layer.y, layer.shape.y()), {}},
+                 {at(layer.x, layer.shape.x), at(layer.y, layer.shape.y(), layer.plane), {}},
                  first + count == tensors.batch()};
     if (layer.z) step.operands.z = at(*layer.z, layer.shape.y());
     void *x = step.operands.x.data(), *y = step.operands.y.data();
-    const auto own = [&gpu = session_.lesson.gpu(), count, from = x](auto kernel, void* to) {
+    const Gpu& gpu = session_.lesson.gpu();
+    const auto own = [&gpu, count, from = x](auto kernel, void* to) {
       return Launch([&gpu, count, from, kernel, to] { kernel(gpu, count, from, to); });
     };
 
@@ -262,13 +280,24 @@ class Network {
       void *w = tensors.filters(layer).data(),
            *b = layer.bias ? tensors.bias(layer).data() : nullptr;
       if (index == 0 && stem_) {
-        shape = stem_->shape;
-        w = stemFilters_->data();
-        b = stemBias_->data();
+        shape = stem_->packed.shape;
+        w = stem_->filters.data();
+        b = stem_->bias.data();
         x = at(kReduced, shape.x).data();  // free until the first block
-        step.ownKernel = own(stem_->pack, x);
+        step.ownKernel = own(stem_->packed.pack, x);
       }
       shape.x[0] = count;
+      if (const std::optional<MergedShortcut>& merged = layer.merged) {
+        shape = overPlanes(layer, count);
+        // The plan reads all the planes. The check starts from what they were made of.
+        step.operands.x = at(layer.x, merged->planeDims, merged->copiedPlanes());
+        step.operands.z = at(merged->x, merged->xDims);
+        if (merged->x != layer.x) {
+          step.ownKernel = [&gpu, &merged, count, from = step.operands.z->data(), x] {
+            copyToPlanes(gpu, *merged, count, from, x);
+          };
+        }
+      }
       step.bindings = {{'x', x}, {'w', w}, {'y', y}};
       if (layer.z) step.bindings.push_back({'z', step.operands.z->data()});
       if (layer.bias) step.bindings.push_back({'b', b});
@@ -279,8 +308,8 @@ class Network {
 
   Session& session_;
   Ideas ideas_;
-  std::optional<PackedStem> stem_;
-  std::optional<DeviceTensor> stemFilters_, stemBias_;
+  const std::vector<Layer>& layers_;
+  std::optional<WideStem> stem_;
   std::optional<SideStream> side_;
   std::vector<Step> steps_;
   int64_t workspaceBytes_ = 0;
@@ -293,15 +322,20 @@ Ideas bestIdeas(Session& session, Ideas best) {
   const auto time = [&](const Network& network) {
     return medianMicroseconds(session.lesson.gpu().stream(), [&] { network.enqueue(); });
   };
+  auto holder = std::make_unique<const Network>(session, best);
   const auto attempt = [&](const std::string& name, auto Ideas::*choice, auto value) {
     Ideas changed = best;
     changed.*choice = value;
     if (changed == best) return;
     try {
-      const Network holder(session, best), rival(session, changed);
-      const double without = time(holder), with = time(rival);
+      auto rival = std::make_unique<const Network>(session, changed);
+      time(*rival);  // a rested GPU is faster, which would favour whichever is timed first
+      const double without = time(*holder), with = time(*rival);
       const bool pays = with < 0.99 * without;
-      if (pays) best = changed;
+      if (pays) {
+        best = changed;
+        holder = std::move(rival);
+      }
       table.add({name, cell(without), cell(with), pays ? "yes" : "no"});
     } catch (const NoEngine&) {
       table.add({name, "-", "-", "no engine"});
@@ -309,6 +343,8 @@ Ideas bestIdeas(Session& session, Ideas best) {
       table.add({name, "-", "-", shortened(oneLine(error.what()), 80)});
     }
   };
+  attempt("shortcuts on a second stream", &Ideas::shortcuts, Shortcuts::kBranched);
+  attempt("shortcuts merged", &Ideas::shortcuts, Shortcuts::kMerged);
   for (const int64_t channels : kStemChannels) {
     attempt(formatted("stem of %ld channels", channels), &Ideas::stemChannels, channels);
   }
@@ -316,7 +352,6 @@ Ideas bestIdeas(Session& session, Ideas best) {
     if (slice >= session.tensors.batch()) continue;
     attempt(formatted("slices of %ld", slice), &Ideas::slice, slice);
   }
-  attempt("shortcuts on a second stream", &Ideas::branch, true);
   attempt("knobs and compiled engines", &Ideas::thorough, true);
   table.print();
   return best;
@@ -325,13 +360,13 @@ Ideas bestIdeas(Session& session, Ideas best) {
 // ---- 6 and 7. Run, check and report ----
 
 // Step by step, since a layer's input is soon overwritten. Of slices, the last one is checked.
-void checkEachLayer(Session& session, const Network& network, const Checks& checks,
-                    const Ceilings& ceilings) {
+void checkEachLayer(Session& session, const Network& network, const Ceilings& ceilings) {
   Lesson& lesson = session.lesson;
+  const Checks checks(lesson, network.layers(), session.tensors);
   Table table("Each layer", {"layer", "engine", "error/tolerance", "µs", "floor µs"});
-  std::vector<std::optional<double>> times(session.layers.size());
+  std::vector<std::optional<double>> times(network.layers().size());
   for (const Step& step : network.steps()) {
-    const Layer& layer = session.layers[step.index];
+    const Layer& layer = network.layers()[step.index];
     const Launch launch = [&] { network.launch(step, session.target); };
     step.operands.y.fillWithNan();
     launch();
@@ -373,7 +408,8 @@ void walk(Lesson& lesson, const Options& options) {
   if (!gpu.present() && options.batch > 8) throw Skip("a batch of more than 8 needs a GPU");
   const std::vector<Layer> layers = architecture();
   const Array picture = choosePicture(options);
-  const Model model = chooseModel(options, layers);
+  Model model = chooseModel(options, layers);
+  const std::vector<Layer> mergedLayers = mergeShortcuts(layers, model);
   MemoryWatch memory(gpu);
   const Target target(gpu.stream(), gpu.profileJson());
   const Tensors tensors(lesson, layers, model, options.batch);
@@ -386,11 +422,13 @@ void walk(Lesson& lesson, const Options& options) {
   PlanCache cache(target, 256, plans, [](const std::string& warning) {
     std::printf("warning: %s\n", warning.c_str());
   });
-  Session session = {lesson, target, layers, tensors, cache, memory};
+  Session session = {lesson, target, layers, mergedLayers, tensors, cache, memory};
   const Ideas ideas =
       options.tryIdeas && gpu.present() ? bestIdeas(session, options.ideas) : options.ideas;
-  std::printf("running as: --stem-channels %ld --slice %ld%s%s\n", ideas.stemChannels, ideas.slice,
-              ideas.branch ? " --branch" : "", ideas.thorough ? " --thorough" : "");
+  std::printf("running as: --stem-channels %ld --slice %ld%s%s%s\n", ideas.stemChannels,
+              ideas.slice, ideas.shortcuts == Shortcuts::kBranched ? " --branch" : "",
+              ideas.shortcuts == Shortcuts::kMerged ? " --merge" : "",
+              ideas.thorough ? " --thorough" : "");
   const Network network(session, ideas);
   std::printf("plans: %d built, %d from disk, %d shared\n", session.plansFrom["built"],
               session.plansFrom["disk"], session.plansFrom["memory"]);
@@ -411,19 +449,26 @@ void walk(Lesson& lesson, const Options& options) {
               double(tensors.weightBytes()) / 1e6, double(tensors.activationBytes()) / 1e6,
               double(network.workspaceBytes()) / 1e6, cell(memory.peakMegabytes(), "%.0f").c_str());
 
-  const Checks checks(lesson, layers, tensors);
-  checkEachLayer(session, network, checks, options.ceilings);
+  checkEachLayer(session, network, options.ceilings);
   if (!lesson.hasResults()) return;
   if (graph) {  // the logits that count are the graph's, with nothing left over to lean on
     for (const Step& step : network.steps()) step.operands.y.fillWithNan();
     graph->launch(gpu.stream());
   }
-  const Checked logits = checks.logits();
+  const Checked logits = Checks(lesson, layers, tensors).logits();  // against the plain network
   if (logits.comparison.nonFinite == 0) printTopFive(logits.result, model.labels);
   if (const auto time = lesson.time("network", [&] { network.enqueue(); })) {
     std::printf("network: %.1f µs for a batch of %ld, %.0f images a second\n", *time, options.batch,
                 1e6 * double(options.batch) / *time);
   }
+}
+
+Shortcuts readShortcuts(Flags& flags) {
+  const bool branch = flags.toggle("branch", "run the shortcuts on a second stream");
+  const bool merge = flags.toggle("merge", "make each shortcut part of its block's last layer");
+  if (branch && merge) throw Invalid("--branch: --merge leaves no shortcut for a second stream");
+  if (merge) return Shortcuts::kMerged;
+  return branch ? Shortcuts::kBranched : Shortcuts::kInLine;
 }
 
 Options readFlags(Flags& flags) {
@@ -433,15 +478,15 @@ Options readFlags(Flags& flags) {
       flags.text("model", "", "a folder with an export, or with timm's model.safetensors"),
       flags.toggle("random", "use seeded random weights, and fetch nothing"),
       flags.toggle("cold", "empty the plan cache first"),
-      flags.toggle("ideas", "time the network under each of the next four, and keep what pays"),
-      {flags.integer("stem-channels", 64, 3, 64, "3, 4, 16, 32 or 64: the first layer's input"),
+      flags.toggle("ideas", "time the network under each of the next five, and keep what pays"),
+      {flags.integer("stem-channels", 64, 3, 64, kStemChoices + ": the first layer's input"),
        flags.integer("slice", 1024, 1, 1024, "images that go through the first stage together"),
-       flags.toggle("branch", "run the shortcuts on a second stream"),
+       readShortcuts(flags),
        flags.toggle("thorough", "also tune over knobs and runtime-compiled engines")},
       {flags.integer("tflops", 800, 1, 100'000, "the card's fp16 TFLOP/s, for the floors"),
        flags.integer("gb-per-s", 3000, 1, 100'000, "its memory's speed; both default to an H100")}};
   if (std::ranges::count(kStemChannels, options.ideas.stemChannels) == 0)
-    throw Invalid("--stem-channels: must be 3, 4, 16, 32 or 64");
+    throw Invalid("--stem-channels: must be " + kStemChoices);
   options.ideas.slice = std::min(options.ideas.slice, options.batch);
   return options;
 }
