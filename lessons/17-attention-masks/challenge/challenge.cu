@@ -11,7 +11,8 @@
 using namespace course;
 
 // s       (B, H, S, S)         the scaled scores
-// prefix  (B, 1, 1, 1), int32  how many tokens each sequence's prompt has
+// prefix  (B, H, S, 1), int32  how many tokens the sequence's prompt has. Each query has a copy:
+//                              cuDNN 9.19 accepts (B, 1, 1, 1), but gives it to the first one alone
 Descriptor prefixMask(AttentionGraph& graph, const Descriptor& s, const Descriptor& prefix) {
   // Your code goes here.
   return s;

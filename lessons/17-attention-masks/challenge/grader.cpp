@@ -9,7 +9,7 @@ Descriptor prefixMask(AttentionGraph& graph, const Descriptor& s, const Descript
 namespace {
 
 Array maskOf(const Array& prefixes, int64_t length) {
-  Array mask({prefixes.size(), 1, length, length});
+  Array mask({prefixes.dims[0], 1, length, length});
   for (int64_t i = 0; i < mask.size(); ++i) {
     const Index at = indexOf(i, mask.dims);
     const int64_t query = at[2], key = at[3];
@@ -20,8 +20,9 @@ Array maskOf(const Array& prefixes, int64_t length) {
 
 void gradeOn(const Grading& grading, int64_t length, const Dims& prompts) {
   const AttentionShape shape = {std::ssize(prompts), 2, length, length, 64};
-  Array prefixes(shape.lengths());
-  prefixes.values.assign(prompts.begin(), prompts.end());
+  Array prefixes(shape.stats());
+  for (int64_t i = 0; i < prefixes.size(); ++i)
+    prefixes[i] = double(prompts[size_t(i / (shape.heads * length))]);
   ChallengeTrial trial(grading, "prompts of " + toString(prompts));
   AttentionTrial attention(trial, shape);
   const Given p = trial.input('p', CUDNN_DATA_INT32, packed(prefixes.dims), prefixes);

@@ -16,7 +16,7 @@ void gradeOn(const Grading& grading, const std::string& name, const ConvolutionS
   const Given x = trial.input('x', CUDNN_DATA_HALF, nhwc(shape.x));
   const Given w = trial.input('w', x.type, nhwc(shape.w));
   const Given b = trial.input('b', x.type, nhwc(shape.bias()));
-  const Given g = trial.input('g', x.type, nhwc({shape.x[0], shape.w[0], 1, 1}));
+  const Given g = trial.input('g', x.type, b.layout);
   const Given z = trial.input('z', x.type, nhwc(shape.y()));
   const Given y = trial.output('y', x.type, z.layout);
   const NumericalNotes notes = trial.run(gatedExpansion(x, w, b, g, z, y));
@@ -28,7 +28,7 @@ void gradeOn(const Grading& grading, const std::string& name, const ConvolutionS
 }
 
 void grade(const Grading& grading) {
-  grading.lesson.needs(kAmpere, "a gate for each image in an epilogue needs Ampere");
+  grading.lesson.needs(kAmpere, "a gate in an epilogue needs Ampere");
   gradeOn(grading, "two images", {.x = {2, 16, 8, 8}, .w = {64, 16, 1, 1}});
   gradeOn(grading, "five images", {.x = {5, 32, 7, 7}, .w = {128, 32, 1, 1}});
 }
