@@ -8,7 +8,7 @@ from course.graphs import likeness
 from course.pages import operation_table
 from course.tools import toolchain
 from explaining import answer, findings
-from support import NO_GPU, SUCCESS, run, run_binary
+from support import NO_GPU, SUCCESS, run, run_binary, run_edited
 
 LOGGED = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": "stderr"}
 recorded_cudnn = pytest.mark.skipif(
@@ -93,6 +93,16 @@ def test_blackwells_formats_replay_and_blocks_help_only_the_narrow_ones():
     gains = {name: float(cells[2]) / float(cells[3]) for name, cells in rows.items()}
     assert min(gains["int4"], gains["NVFP4"]) > 3
     assert gains["MXFP8"] == pytest.approx(1, abs=0.01)
+
+
+def test_the_replay_refuses_an_int32_token_index():
+    outcome = run_edited(
+        "int32-index", "31", "'i', CUDNN_DATA_INT64", "'i', CUDNN_DATA_INT32", *NO_GPU
+    )
+    if outcome.word == "SKIP":
+        pytest.skip(outcome.verdict.detail)
+    assert outcome.word == "FAIL"
+    assert "reads the token index as int64" in outcome.text
 
 
 def test_a_stale_scale_spoils_one_step():

@@ -10,7 +10,7 @@ struct GroupedMatmulTensors {
   Descriptor weights;    // (E, K, N)
   Descriptor firstRows;  // int32 (E, 1, 1). An expert's rows end where the next one's start
   Descriptor output;     // (1, R, N), sorted by expert
-  std::optional<Descriptor> tokenIndex = {};  // int32 (1, R, 1): the token that each row reads
+  std::optional<Descriptor> tokenIndex = {};  // int64 (1, R, 1): the token that each row reads
 };
 
 // output[row] = tokens[row]·weights[the row's expert]

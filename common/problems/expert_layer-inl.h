@@ -21,7 +21,7 @@ COURSE_INLINE ExpertOptions expertFlags(Flags& flags) {
   if (shape.k % 8 != 0 || shape.n % 8 != 0) {
     throw Invalid("--mnk: N and K must be multiples of 8, so that each row starts at 16 bytes");
   }
-  return {shape, experts, topK, flags.toggle("tune", "search engines and knobs, for 10 s a graph")};
+  return {shape, experts, topK, flags.toggle("tune", "search engines and knobs")};
 }
 
 COURSE_INLINE std::vector<Dims> unevenChoices(const ExpertOptions& options) {
@@ -61,6 +61,12 @@ inline DeviceTensor indexTensor(Lesson& lesson, const std::string& name, const D
   return lesson.input(name, CUDNN_DATA_INT32, packed(dims), values);
 }
 
+inline Dims widened(const Dims& numbers) {
+  Dims halves;
+  for (const int64_t number : numbers) halves.insert(halves.end(), {number, 0});
+  return halves;
+}
+
 inline Array rowsOf(const Array& tokens, const Dims& wanted) {
   const int64_t width = tokens.dims[2];
   Array rows({1, std::ssize(wanted), width});
@@ -81,7 +87,7 @@ COURSE_INLINE ExpertLayer::ExpertLayer(Lesson& lesson, const ExpertOptions& opti
                            transposed(packed({options.experts, shape.n, shape.k}), 1, 2),
                            uniform({options.experts, shape.k, shape.n}, kWeightSeed))),
       firstRows(indexTensor(lesson, "first rows", {options.experts, 1, 1}, sorted.firstRows)),
-      tokenIndex(indexTensor(lesson, "token index", {1, shape.m, 1}, sorted.tokens)),
+      tokenIndex(indexTensor(lesson, "token index", {1, shape.m, 2}, widened(sorted.tokens))),
       output(lesson.output("output", tokens.type(), packed({1, shape.m, shape.n}))),
       choices_({options.shape.m, options.topK}) {
   std::vector<ExpertRow> rows;

@@ -42,7 +42,9 @@ class ExpertLayer {
   SortedRows sorted;
   DeviceTensor tokens, sortedTokens;
   DeviceTensor weights;  // (E, K, N), each matrix column-major, as PyTorch keeps a linear layer's
-  DeviceTensor firstRows, tokenIndex, output;
+  DeviceTensor firstRows;
+  DeviceTensor tokenIndex;  // R numbers of int64, each held as its low and its high int32
+  DeviceTensor output;
 
  private:
   Array choices_;  // (tokens, topK)

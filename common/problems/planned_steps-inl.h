@@ -24,7 +24,8 @@ COURSE_INLINE PlannedStep StepPlanner::plan(const std::string& name,
     const Plan first = firstPlan(*target_, graph, direct);
     return {name, {*lesson_, *target_, first, inputs, outputs, scalars}};
   }
-  const BoundPlan tuned = tunedPlan(*lesson_, *target_, graph, inputs, outputs, scalars, direct);
+  const BoundPlan tuned = tunedPlan(*lesson_, *target_, graph, inputs, outputs, scalars, direct,
+                                    {.milliseconds = 1000});
   tuned.run();  // so that the next step is tuned on real data
   return {name, tuned};
 }
@@ -36,10 +37,16 @@ COURSE_INLINE PlannedStep StepPlanner::linear(const std::string& name, const Dev
   const Descriptor input = wiring.reads('x', x), weights = wiring.reads('w', w);
   const Descriptor output = wiring.writes('y', y);
   if (!residual) return plan(name, {matmul(input, weights, output)}, wiring);
-  const Descriptor sums = virtualTensor('s', CUDNN_DATA_FLOAT, y.layout());
-  const Descriptor addend = wiring.reads('r', *residual);
+
+  // cuDNN's cuBLASLt engine takes a residual only as α·product + β·residual.
+  static float one = 1;
+  const auto edge = [&](int64_t uid) { return virtualTensor(uid, CUDNN_DATA_FLOAT, y.layout()); };
+  const Descriptor sums = edge('s'), left = edge('t'), right = edge('u');
+  const Descriptor alpha = wiring.scalar('a', 3, one), beta = wiring.scalar('b', 3, one);
   return plan(name,
-              {matmul(input, weights, sums), pointwise(CUDNN_POINTWISE_ADD, sums, addend, output)},
+              {matmul(input, weights, sums), pointwise(CUDNN_POINTWISE_MUL, sums, alpha, left),
+               pointwise(CUDNN_POINTWISE_MUL, wiring.reads('r', *residual), beta, right),
+               pointwise(CUDNN_POINTWISE_ADD, left, right, output)},
               wiring);
 }
 

@@ -20,6 +20,13 @@ inline Array channelsAtLevels(const Dims& dims) {
   return values;
 }
 
+inline DeviceTensor forEachPicture(Lesson& lesson, const std::string& name, int64_t pictures,
+                                   const Array& perChannel) {
+  Array copies({pictures, perChannel.size(), 1, 1});
+  for (int64_t i = 0; i < copies.size(); ++i) copies[i] = perChannel[i % perChannel.size()];
+  return lesson.input(name, CUDNN_DATA_FLOAT, packed(copies.dims), copies);
+}
+
 COURSE_INLINE UNetStep::UNetStep(Lesson& lesson, const Dims& input, int64_t groups)
     : groups(groups),
       x(lesson.input("step's x", kVisionType, packed(input), channelsAtLevels(input))),
@@ -30,12 +37,14 @@ COURSE_INLINE UNetStep::UNetStep(Lesson& lesson, const Dims& input, int64_t grou
       filterOfOnes(onesOf(lesson, "filter of ones", {input[1], 1, 2, 2})),
       rowOfOnes(
           onesOf(lesson, "row of ones", {1, 4 * input[1] / groups * input[2] * input[3], 1, 1})),
-      scale(lesson.input("scale", CUDNN_DATA_FLOAT, packed({1, input[1], 1, 1}),
-                         uniform({1, input[1], 1, 1}, 1, 0.5, 1))),
-      bias(lesson.input("bias", CUDNN_DATA_FLOAT, scale.layout(), uniform(scale.dims(), 2))) {}
+      scale(forEachPicture(lesson, "scale", input[0], uniform({input[1]}, 1, 0.5, 1))),
+      bias(forEachPicture(lesson, "bias", input[0], uniform({input[1]}, 2))) {}
 
 COURSE_INLINE void UNetStep::check(Lesson& lesson) const {
-  const Array input = x.read(), factors = scale.read(), shifts = bias.read();
+  const Layout ofFirst = packed({1, x.dims()[1], 1, 1});
+  const Array input = x.read();
+  const Array factors = scale.view("scale", ofFirst).read();
+  const Array shifts = bias.view("bias", ofFirst).read();
   Array copies(y.dims());
   parallelFor(copies.size(), [&](int64_t i) {
     const Index at = indexOf(i, copies.dims);

@@ -16,7 +16,7 @@ struct UNetStep {
   int64_t groups;
   DeviceTensor x, doubled, normed, y;
   DeviceTensor filterOfOnes, rowOfOnes;
-  DeviceTensor scale, bias;  // fp32, (1, C, 1, 1)
+  DeviceTensor scale, bias;  // fp32, (N, C, 1, 1): the same for every picture
   float epsilon = 1e-5F;
 };
 

@@ -22,7 +22,7 @@ struct GroupedMatmulTensors {
   Descriptor weights;    // (E, K, N)
   Descriptor firstRows;  // int32 (E, 1, 1). An expert's rows end where the next one's start
   Descriptor output;     // (1, R, N), sorted by expert
-  std::optional<Descriptor> tokenIndex = {};  // int32 (1, R, 1): the token that each row reads
+  std::optional<Descriptor> tokenIndex = {};  // int64 (1, R, 1): the token that each row reads
 };
 
 // output[row] = tokens[row]·weights[the row's expert]
@@ -73,7 +73,10 @@ Table::Row grouped(Lesson& lesson, const Target& target, const ExpertLayer& laye
       .weights = wiring.reads('w', layer.weights),
       .firstRows = wiring.reads('f', layer.firstRows),
       .output = wiring.writes('y', layer.output)};
-  if (gathers) tensors.tokenIndex = wiring.reads('i', layer.tokenIndex);
+  if (gathers) {  // cuDNN 9.19 also accepts an int32 index, but its kernel reads that as int64 too
+    tensors.tokenIndex = tensor('i', CUDNN_DATA_INT64, packed({1, layer.shape.m, 1}));
+    wiring.inputs.push_back({'i', layer.tokenIndex});
+  }
 
   // 2. One operation for all the experts.
   const Descriptor graph = operationGraph(target, {groupedMatmul(tensors)});
@@ -82,7 +85,7 @@ Table::Row grouped(Lesson& lesson, const Target& target, const ExpertLayer& laye
   // 4. The plan: the first-ranked one, or the winner of lesson 06's search over engines and knobs.
   const BoundPlan bound =
       tune ? tunedPlan(lesson, target, graph, wiring.inputs, wiring.outputs, {}, anyEngine,
-                       {.candidates = 32, .milliseconds = 10'000})
+                       {.candidates = 32, .milliseconds = 4000})
            : BoundPlan(lesson, target, firstPlan(target, graph), wiring.inputs, wiring.outputs);
 
   // 5. Execute.

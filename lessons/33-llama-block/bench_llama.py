@@ -5,16 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import sdpa_kernel
 
 from course.bench.attention_peers import forward_flops
 from course.bench.case import Case, Peer
 from course.bench.compiled_peers import eager_and_compiled
+from course.bench.transformer_peers import CUDNN_FIRST
 from course.operations.llama import angles, rotary
 
 BATCH, LENGTH, WIDTH, HEADS, KV_HEADS, HIDDEN = 4, 2048, 2048, 32, 8, 8192
 WEIGHTS = WIDTH * (2 * WIDTH + 2 * WIDTH * KV_HEADS // HEADS + 3 * HIDDEN)
-CUDNN_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION]
+ARGS = (
+    f"--x {BATCH},{LENGTH},{WIDTH} --heads {HEADS} --kv-heads {KV_HEADS} --hidden {HIDDEN} "
+    "--tune --whole-only"
+)
 
 
 def peers(inputs: dict[str, Tensor], shape: dict[str, Any]) -> dict[str, Peer]:
@@ -48,8 +52,7 @@ CASES = [
     Case(
         "llama_block",
         "bf16, 4×2048 tokens of width 2048, 32 heads on 8, 8192 hidden; forward; autotuned",
-        args=f"--x {BATCH},{LENGTH},{WIDTH} --heads {HEADS} --kv-heads {KV_HEADS} "
-        f"--hidden {HIDDEN} --tune --whole-only",
+        args=ARGS,
         timing="whole layer",
         flops=2 * BATCH * LENGTH * WEIGHTS
         + forward_flops(BATCH, HEADS, LENGTH, WIDTH // HEADS, causal=True),
@@ -58,5 +61,15 @@ CASES = [
         targets={"torch_compile": 1.0},
         aims={"torch_compile": 1.15},
         tuned=True,
-    )
+    ),
+    Case(
+        "swiglu",
+        "bf16, 8192×2048→8192: SwiGLU as one graph, beside the other cuts; autotuned",
+        args=ARGS,
+        timing="SwiGLU in 1",
+        flops=2 * 2 * BATCH * LENGTH * WIDTH * HIDDEN,
+        bytes=2 * (2 * WIDTH * HIDDEN + BATCH * LENGTH * (WIDTH + HIDDEN)),
+        own_peers={"two_graphs": "SwiGLU in 2", "three_graphs": "SwiGLU in 3"},
+        tuned=True,
+    ),
 ]

@@ -119,11 +119,12 @@ Descriptor doubledByResampling(const Descriptor& x, const Descriptor& y) {
 // The shape of the statistics, (N, G, 1, 1), is what gives the number of groups.
 Descriptor groupNormByName(Wiring& wiring, UNetStep& unet) {
   const Layout perGroup = packed({unet.y.dims()[0], unet.groups, 1, 1});
+  const Layout perChannel = packed({1, unet.y.dims()[1], 1, 1});
   return normForward(CUDNN_GROUP_NORM, CUDNN_NORM_FWD_TRAINING,
                      {.x = wiring.reads('x', unet.doubled),
-                      .scale = wiring.reads('g', unet.scale),
+                      .scale = wiring.reads('g', unet.scale.view("scale", perChannel)),
                       .y = wiring.writes('y', unet.y),
-                      .bias = wiring.reads('b', unet.bias),
+                      .bias = wiring.reads('b', unet.bias.view("bias", perChannel)),
                       .epsilon = wiring.scalar('e', 4, unet.epsilon),
                       .mean = tensor('m', CUDNN_DATA_FLOAT, perGroup),
                       .invStd = tensor('i', CUDNN_DATA_FLOAT, perGroup)});
@@ -151,14 +152,15 @@ PlannedStep normalizeGroups(const StepPlanner& planner, UNetStep& unet) {
 }
 
 // In cuDNN 9.19 the pointwise engines refuse NCHW, but take the same memory as (N, C, H·W).
+// They then accept a scale of (1, C, 1) and read N·C values from it, so each picture has a copy.
 PlannedStep scaleAndSilu(const StepPlanner& planner, const UNetStep& unet) {
   const Dims& dims = unet.y.dims();
   const Layout planes = packed({dims[0], dims[1], dims[2] * dims[3]});
-  const Layout perChannel = packed({1, dims[1], 1});
+  const Layout perPlane = packed({dims[0], dims[1], 1});
   Wiring wiring;
   const Descriptor x = wiring.reads('x', unet.normed.view("planes", planes));
-  const Descriptor scale = wiring.reads('g', unet.scale.view("scale", perChannel));
-  const Descriptor bias = wiring.reads('b', unet.bias.view("bias", perChannel));
+  const Descriptor scale = wiring.reads('g', unet.scale.view("scale", perPlane));
+  const Descriptor bias = wiring.reads('b', unet.bias.view("bias", perPlane));
   const Descriptor y = wiring.writes('y', unet.y.view("planes", planes));
   const Descriptor scaled = virtualTensor('s', CUDNN_DATA_FLOAT, planes);
   const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, planes);

@@ -1,5 +1,6 @@
 """A MobileNet block with its steps, and a U-Net step."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -13,7 +14,10 @@ def expansion(x: Tensor, w: Tensor, bias: Tensor) -> dict[str, Tensor]:
 
 @operation
 def bias_hardswish(x: Tensor, bias: Tensor) -> dict[str, Tensor]:
-    return {"y": functional.hardswish(x + bias)}
+    biased = x + bias
+    if x.dtype == torch.float64:  # PyTorch's CUDA kernel rounds its 1/6 to fp32
+        return {"y": biased * functional.relu6(biased + 3) / 6}
+    return {"y": functional.hardswish(biased)}
 
 
 @operation
