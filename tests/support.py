@@ -118,18 +118,22 @@ def listed(numbers):
     return ",".join(map(str, numbers))
 
 
-def make(*args, folder=paths.ROOT, stdin=None, **environment):
-    """Runs make as a reader would, with the tools but not the settings of the make that runs us."""
+def make_environment(**further):
+    """A reader's: with the tools, but not the settings, of the make that runs us."""
     settings = ("MAKE", "MFLAGS", "COURSE_")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(settings)}
     inherited |= {k: os.environ.get(f"COURSE_{k}", "") for k in ("NVCC", "CUDNN_HOME", "PYTHON")}
+    return inherited | further
+
+
+def make(*args, folder=paths.ROOT, stdin=None, **environment):
     return subprocess.run(
         ["make", *args],
         cwd=folder,
         stdin=stdin,
         capture_output=True,
         text=True,
-        env=inherited | environment,
+        env=make_environment(**environment),
     )
 
 

@@ -28,6 +28,7 @@ MISTAKES = {
     "26": ("CUDNN_POINTWISE_RELU_FWD", "CUDNN_POINTWISE_IDENTITY"),
     "29": ("{s, penalty}", "{s, weighted}"),
     "34": ("CUDNN_POINTWISE_SWISH_FWD", "CUDNN_POINTWISE_SIGMOID_FWD"),
+    "36": ("transposed(g.layout, 1, 2)", "packed(transposed(g.layout, 1, 2).dims)"),
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 from course import lessons, paths
 from course.practice.challenge import Challenge
 from course.practice.exercise import Exercise
-from support import SUCCESS, copy_course, last_line, make
+from support import HAS_GPU, SUCCESS, copy_course, last_line, make
 
 RELEASED_RECORD = paths.ROOT / "tests/released/progress-format-1/progress.json"
 
@@ -45,6 +45,16 @@ def test_a_challenge_from_handout_to_solution(course):
     assert answer.read_bytes() == saved
     assert states(course, "02-strides") == ["-", "solved"]
     assert "make exercise LESSON=03" in last_line(make("progress", folder=course))
+
+
+@pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
+def test_an_exercise_that_needs_a_gpu_does_not_hold_up_a_reader_with_none(course):
+    patch = course / "lessons/05-fusion/exercise.patch"
+    patch.write_text("Needs: GPU\n" + patch.read_text())
+    make("exercise", "LESSON=5", folder=course)
+    assert last_line(make("exercise", "LESSON=5", folder=course)).startswith("VERDICT: SKIP")
+    assert states(course, "05-fusion") == ["skipped", "-"]
+    assert "make challenge LESSON=05" in last_line(make("progress", folder=course))
 
 
 def test_hints_come_one_at_a_time_for_the_task_in_hand(course):

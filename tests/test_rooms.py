@@ -17,6 +17,7 @@ MAY_INCLUDE = {
     "problems": ["run", "reference", "support", *LIBRARY],
     "challenge": ["run", "reference", "support", *LIBRARY],
     "explain": ["problems", "run", "reference", "support", *LIBRARY],
+    "gpt2": ["problems", "run", "reference", "support", *LIBRARY],
     "resnet": ["problems", "run", "reference", "support", *LIBRARY],
 }
 MAY_IMPORT = {
@@ -28,7 +29,8 @@ MAY_IMPORT = {
     "practice": ["transcripts", "running"],
     "mutation": ["replay", "running"],
     "imagenet": ["operations", "tools"],
-    "bench": ["transcripts", "running", "tools"],
+    "gpt2": ["operations", "tools"],
+    "bench": ["operations", "transcripts", "running", "tools"],
     "graphs": ["replay", "running"],
     "explain": ["graphs", "pages", "replay", "running", "tools"],
     "pages": ["bench", "mutation", "practice", "transcripts", "replay", "running", "tools"],

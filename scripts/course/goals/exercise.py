@@ -25,7 +25,10 @@ def main(request: Request) -> int:
         return 0
     record.take_up(exercise)
     if exercise.needs_gpu and not runner.uses_gpu(request.args):
-        print(Verdict("SKIP", "this mistake shows only when kernels run, so grading needs a GPU"))
+        skip = Verdict("SKIP", "this mistake shows only when kernels run, so grading needs a GPU")
+        if not request.args:
+            record.grade(exercise, skip)
+        print(skip)
         return 0
     runner.build_while_importing_pytorch(program)
     outcome = runner.run(program, request.args)

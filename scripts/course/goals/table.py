@@ -27,7 +27,8 @@ class Command:
 
 BUILD = ("pytorch", "nvcc", "cudnn")
 TEST = (*BUILD, "charts", "tests")
-LINT = (*TEST, "pictures", "hub", "checkpoints", "lint")  # mypy reads all that the source imports
+# mypy reads all that the source imports.
+LINT = (*TEST, "pictures", "hub", "checkpoints", "gpt2", "lint")
 
 COMMANDS = {
     "run": Command("run.main", "build, run and cross-check LESSON (or: make 01)", BUILD, True),

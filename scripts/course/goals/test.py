@@ -9,7 +9,8 @@ from course.tools import build, install
 
 
 def main(request: Request) -> int:
-    install.try_for(["frontend", "site"])  # their tests skip without them
+    # Their tests skip without them.
+    install.try_for(["frontend", "site", "hub", "gpt2", "transformers"])
     build.build_lessons(request.lessons)
     selected = " or ".join(lesson.name for lesson in request.named)
     command = [sys.executable, "-m", "pytest", "-n", str(build.gpu_workers()), "-k", selected]

@@ -7,11 +7,11 @@ REASONS = {
     "TENSOR_STRIDES of a virtual tensor": (
         "A virtual tensor has no memory, so its strides can change the engine but not the result."
     ),
-    "^(00|13|18|19|20|25|26|34)-.*DATA_FLOAT of a virtual tensor": (
+    "^(00|13|18|19|20|25|26|34|35|36)-.*DATA_FLOAT of a virtual tensor": (
         "In these graphs fp16 at the first edge is one more rounding, and stays inside a bound "
         "that must allow for those that a real engine makes."
     ),
-    "^(17|19|27|28|29|33)-.*DATA_INT32 of a virtual tensor": (
+    "^(17|19|27|28|29|33|35|36)-.*DATA_INT32 of a virtual tensor": (
         "The first such tensor holds the queries' positions, which here give the same mask in "
         "8 bits."
     ),
@@ -23,6 +23,12 @@ REASONS = {
     "^11-.*GELU_APPROX_TANH": (
         "The two formulas differ by less than the error of the GPU's tanh. The lesson's table "
         "shows which of them a result fits."
+    ),
+    "^(35|36)-.*GELU_APPROX_TANH": (
+        "The two formulas differ by less than the rounding to bf16 that GELU's input is charged."
+    ),
+    "^35-.*DATA_INT32$": (
+        "The first such tensor is the count of queries in a batch of one: a 1, in 8 bits too."
     ),
     "^15-.*REDUCE_TENSOR_MAX": (
         "Softmax is the same whatever is subtracted, until exp overflows. Lesson 09 tries that."

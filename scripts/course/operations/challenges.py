@@ -74,3 +74,9 @@ def two_way_alibi(q: Tensor, k: Tensor, v: Tensor, m: Tensor, scale: float) -> d
 @operation
 def conditioning(x: Tensor, a: Tensor, b: Tensor) -> dict[str, Tensor]:
     return {"y": functional.silu(x * a + b)}
+
+
+@operation
+def accumulated_gradient(x: Tensor, g: Tensor, s: Tensor) -> dict[str, Tensor]:
+    w = torch.zeros_like(s[0], requires_grad=True)
+    return {"y": s + torch.autograd.grad(functional.linear(x, w), w, g)[0]}

@@ -98,12 +98,16 @@ def _against_fastest_peer(recorded: Results, case: Case) -> list[str]:
     return [about, f"{row.ours_us:.0f}", f"`{row.peer}`", f"{row.peer_us:.0f}", ratio]
 
 
-def headline(page: Page, *names: str) -> str:
-    """Each case beside its fastest peer alone."""
-    recorded, cases = _recorded(names)[0], every_case()
+def _headline_of(page: Page, recorded: Results, names: tuple[str, ...]) -> str:
+    cases, timed = every_case(), {row.case for row in recorded.rows}
     rows = [["Network", "Ours, µs", "Fastest peer", "Peer, µs", "Peer / ours"]]
-    rows += [_against_fastest_peer(recorded, cases[name]) for name in names]
+    rows += [_against_fastest_peer(recorded, cases[name]) for name in names if name in timed]
     return f"{markdown_table(rows)}\n\n<sub>{_origin(page, recorded)}</sub>"
+
+
+def headline(page: Page, *names: str) -> str:
+    """Each case beside its fastest peer alone, in one table for each machine."""
+    return "\n\n".join(_headline_of(page, recorded, names) for recorded in _recorded(names))
 
 
 def chart(page: Page) -> str:

@@ -105,6 +105,11 @@ def parts(need: str, host: Host) -> list[Part]:
             _package("safetensors", "safetensors==0.8.0", 1),
             _package("timm", "timm==1.0.32", 3, "--no-deps"),  # only its list of labels is read
         ],
+        "gpt2": [
+            _package("safetensors", "safetensors==0.8.0", 1),
+            _package("tokenizers", "tokenizers==0.23.3", 4, "--no-deps"),  # it only reads a file
+        ],
+        "transformers": [_package("transformers", "transformers==5.27.1", 15)],  # none for 3.10
         "frontend": [_package("cudnn", "nvidia-cudnn-frontend==1.18.0", 2)],  # none for Python 3.15
         "site": [
             _package("mkdocs", "mkdocs==1.6.1", 5),

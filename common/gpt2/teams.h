@@ -1,0 +1,116 @@
+// What the course's own kernels are written with. A kernel is a function of a team of threads. On a
+// GPU a team is a thread block; with none it is one host thread, so the replay runs the same code.
+#pragma once
+
+#include "step.h"
+
+namespace course::gpt2 {
+
+struct Team {
+  int index;       // which team
+  int rank, size;  // which of its threads, and how many it has
+
+  // Every thread of the team must call these, and each gets the result. The order is fixed, so
+  // the bits are the same on every run.
+  __host__ __device__ float sum(float own) const {
+    return reduce(own, [](float a, float b) { return a + b; });
+  }
+
+  template <class Number>
+  __host__ __device__ Number max(Number own) const {
+    return reduce(own, [](Number a, Number b) { return a > b ? a : b; });
+  }
+
+  template <class Number, class Combine>
+  __host__ __device__ Number reduce(Number value, [[maybe_unused]] Combine combine) const {
+#ifdef __CUDA_ARCH__
+    __shared__ Number ofWarps[32];
+    for (int distance = 16; distance > 0; distance /= 2)
+      value = combine(value, __shfl_xor_sync(~0U, value, distance));
+    __syncthreads();  // the last reduction has been read
+    if (rank % 32 == 0) ofWarps[rank / 32] = value;
+    __syncthreads();
+    value = ofWarps[0];
+    for (int warp = 1; warp < size / 32; ++warp) value = combine(value, ofWarps[warp]);
+#endif
+    return value;
+  }
+};
+
+inline constexpr int kLargestTeam = 1024;
+
+template <class Kernel>
+__global__ void __launch_bounds__(kLargestTeam) eachTeam(Kernel kernel) {
+  kernel(Team{int(blockIdx.x), int(threadIdx.x), int(blockDim.x)});
+}
+
+// `work` is how many threads a team could keep busy.
+template <class Kernel>
+void launchTeams(const Gpu& gpu, int64_t teams, int64_t work, const Kernel& kernel) {
+  if (!gpu.present()) return parallelFor(teams, [&](int64_t i) { kernel(Team{int(i), 0, 1}); });
+  const int64_t threads = std::min<int64_t>((work + 31) / 32 * 32, kLargestTeam);
+  const cudaLaunchConfig_t config = {
+      .gridDim = unsigned(teams), .blockDim = unsigned(threads), .stream = gpu.stream()};
+  COURSE_CHECK(cudaLaunchKernelEx(&config, eachTeam<Kernel>, kernel));
+}
+
+// The memory that `kernel` points to must outlive the step.
+template <class Kernel>
+Step kernelStep(const std::string& name, int64_t teams, int64_t work, const Kernel& kernel,
+                int64_t bytes = 0) {
+  return {.name = name,
+          .kernel = [=](const Gpu& gpu) { launchTeams(gpu, teams, work, kernel); },
+          .bytes = double(bytes)};
+}
+
+// Eight numbers in fp32. A thread takes that many at once, since in bf16 they are one 16-byte load.
+struct alignas(16) Eight {
+  float values[8] = {};
+
+  __host__ __device__ float& operator[](int i) { return values[i]; }
+  __host__ __device__ float operator[](int i) const { return values[i]; }
+
+  __host__ __device__ Eight operator+(Eight other) const {
+    for (int i = 0; i < 8; ++i) other[i] += values[i];
+    return other;
+  }
+};
+
+// The same in bf16.
+using PackedEight = uint4;
+
+__host__ __device__ inline Eight unpacked(PackedEight bits) {
+  const unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
+  Eight numbers;
+  for (int i = 0; i < 8; ++i) {  // a bf16 is the upper half of an fp32
+    const unsigned widened = i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000;
+    memcpy(&numbers[i], &widened, sizeof widened);
+  }
+  return numbers;
+}
+
+__host__ __device__ inline PackedEight packedFrom(const Eight& numbers) {
+  unsigned words[4] = {};
+  for (int i = 0; i < 4; ++i) {
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(numbers[2 * i], numbers[2 * i + 1]);
+    words[i] = pair.x | unsigned(pair.y) << 16;
+  }
+  return {words[0], words[1], words[2], words[3]};
+}
+
+template <class Element = PackedEight>
+Element* elementsOf(const DeviceTensor& tensor) {
+  return static_cast<Element*>(tensor.data());
+}
+
+inline int eightsInRow(const DeviceTensor& matrix) { return int(columnsOf(matrix) / 8); }
+
+__host__ __device__ inline float fastExp(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(x);
+#else
+  return expf(x);
+#endif
+}
+
+}  // namespace course::gpt2

@@ -1,0 +1,1 @@
+"""GPT-2 as the hub has it: its weights, and its tokenizer."""
