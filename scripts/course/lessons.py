@@ -1,5 +1,6 @@
 """Finds the lessons and the sources that each is built from. A lesson is just a folder."""
 
+import functools
 import hashlib
 import os
 import re
@@ -104,15 +105,20 @@ def holds_definitions(header: Path) -> bool:
     return header.name.endswith("-inl.h")
 
 
+@functools.cache
+def _includes(source: Path, text: str) -> tuple[Path, ...]:
+    return tuple(included(source, name) for name in LOCAL_INCLUDE.findall(text))
+
+
 def sources_of(source: Path, with_definitions: bool = True) -> list[Path]:
     """The file, then each of the course's headers that it reaches."""
-    found = [source]
+    found, seen = [source], {source}
     for path in found:
-        for name in LOCAL_INCLUDE.findall(paths.read_text(path)):
-            header = included(path, name)
+        for header in _includes(path, paths.read_text(path)):
             if holds_definitions(header) and not with_definitions:
                 continue
-            if header not in found and header.is_file():  # the compiler reports a missing one
+            if header not in seen and header.is_file():  # the compiler reports a missing one
+                seen.add(header)
                 found.append(header)
     return found
 

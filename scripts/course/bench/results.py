@@ -87,9 +87,9 @@ def recorded() -> list[Results]:
     found = [Results.read(path.parent) for path in sorted(paths.EVIDENCE.glob("*/bench.csv"))]
     home: dict[str, Results] = {}
     for results in sorted(found, key=lambda each: each.notes["machine"]["date"]):
-        for row in results.rows:
-            if row.case not in home or home[row.case].stale(row.case) >= results.stale(row.case):
-                home[row.case] = results
+        for case in {row.case for row in results.rows}:
+            if case not in home or home[case].stale(case) >= results.stale(case):
+                home[case] = results
     for results in found:
         results.rows = [row for row in results.rows if home[row.case] is results]
     return [results for results in found if results.rows]
