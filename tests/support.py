@@ -59,6 +59,15 @@ def run(lesson, *args):
     return runner.run(program, args) if args else default_outcome(program)
 
 
+def passed(lesson, *args):
+    """A run that must succeed. Where the lesson skips, so does the test."""
+    outcome = run(lesson, *map(str, args))
+    if outcome.word == "SKIP":
+        pytest.skip(outcome.verdict.detail)
+    assert outcome.word == SUCCESS, outcome.text
+    return outcome
+
+
 @functools.cache
 def binary_of(lesson):
     found = lessons.find(lesson)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from course import paths
-from support import NO_GPU, SUCCESS, needs_gpu, run, run_binary
+from support import NO_GPU, needs_gpu, passed, run, run_binary
 
 LESSON = "35-gpt2"
 CONTEXT = 64
@@ -38,14 +38,6 @@ def tiny(transformers, tmp_path_factory):
     return folder
 
 
-def passed(*args):
-    outcome = run(LESSON, *args)
-    if outcome.word == "SKIP":
-        pytest.skip(outcome.verdict.detail)
-    assert outcome.word == SUCCESS, outcome.text
-    return outcome
-
-
 def printed(outcome, label):
     return [json.loads(each) for each in re.findall(rf"^{label}: (.*)", outcome.text, re.MULTILINE)]
 
@@ -62,7 +54,7 @@ def greedy_text(transformers, folder, prompt, count):
 
 
 def test_the_real_weights_write_what_transformers_writes(transformers):
-    outcome = passed()
+    outcome = passed(LESSON)
     if "seeded random numbers" in outcome.text:
         pytest.skip("the real weights could not be fetched")
     [prompt], [continuation] = printed(outcome, "prompt"), printed(outcome, "continuation")
@@ -72,7 +64,7 @@ def test_the_real_weights_write_what_transformers_writes(transformers):
 
 def test_each_prompt_of_a_batch_goes_on_as_it_would_alone(transformers, tiny):
     flags = [word for prompt in PROMPTS for word in ("--prompt", prompt)]
-    outcome = passed("--model", str(tiny), *flags, "--new", "4")
+    outcome = passed(LESSON, "--model", str(tiny), *flags, "--new", "4")
     prompts = [each.replace("\r\n", "\n") for each in PROMPTS]
     assert printed(outcome, "prompt") == prompts
     expected = [greedy_text(transformers, tiny, each, 4) for each in prompts]
@@ -82,13 +74,13 @@ def test_each_prompt_of_a_batch_goes_on_as_it_would_alone(transformers, tiny):
 def test_the_seed_decides_the_draws(tiny):
     def drawn(*seed):
         flags = ("--model", str(tiny), "--prompt", "A", "--top-k", "40", "--new", "4")
-        return printed(passed(*flags, *seed), "continuation")
+        return printed(passed(LESSON, *flags, *seed), "continuation")
 
     assert drawn("--seed", "1") == drawn("--SEED=1") != drawn("--seed", "2")
 
 
 def test_the_last_token_may_fill_the_context(tiny):
-    outcome = passed("--model", str(tiny), "--prompt", "x" * (CONTEXT - 3), "--new", "3")
+    outcome = passed(LESSON, "--model", str(tiny), "--prompt", "x" * (CONTEXT - 3), "--new", "3")
     assert "check the cache against a fresh prefill: ok" in outcome.text
 
 
@@ -148,5 +140,5 @@ def test_what_no_prompt_would_mend_is_a_skip(card, message):
 
 @needs_gpu
 def test_a_second_start_builds_no_plan(tiny):
-    passed("--model", str(tiny), "--prompt", "one")
-    assert "plans: 0 built" in passed("--model", str(tiny), "--prompt", "another").text
+    passed(LESSON, "--model", str(tiny), "--prompt", "one")
+    assert "plans: 0 built" in passed(LESSON, "--model", str(tiny), "--prompt", "another").text

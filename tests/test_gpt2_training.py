@@ -11,19 +11,11 @@ from torch.nn import functional
 
 from course import paths
 from course.operations import gpt2
-from support import HAS_GPU, NO_GPU, SUCCESS, make_environment, needs_gpu, run, run_binary
+from support import HAS_GPU, NO_GPU, make_environment, needs_gpu, passed, run, run_binary
 
 LESSON = "36-gpt2-training"
 TINY = ("--layers", "1", "--width", "16", "--heads", "2", "--batch", "2", "--check-steps", "1")
 RELEASED = paths.ROOT / "tests/released/checkpoint-format-1.gpt2"  # TINY, after 2 steps
-
-
-def passed(*args, lesson=LESSON):
-    outcome = run(lesson, *map(str, args))
-    if outcome.word == "SKIP":
-        pytest.skip(outcome.verdict.detail)
-    assert outcome.word == SUCCESS, outcome.text
-    return outcome
 
 
 def steps_in(checkpoint):
@@ -66,7 +58,7 @@ def test_a_run_that_is_killed_and_resumed_ends_with_the_same_bits(tmp_path):
     steps = 4000 if HAS_GPU else 5
     flags = (*TINY, "--deterministic", "--steps", str(steps), "--save-every", str(steps // 5))
     alone, killed = tmp_path / "alone.gpt2", tmp_path / "killed.gpt2"
-    passed(*flags, "--save", alone)
+    passed(LESSON, *flags, "--save", alone)
     with subprocess.Popen(
         ["make", "36", f"ARGS={' '.join(flags)} --save {killed}"],
         cwd=paths.ROOT,
@@ -78,7 +70,7 @@ def test_a_run_that_is_killed_and_resumed_ends_with_the_same_bits(tmp_path):
         assert any(line.startswith("saved after") for line in training.stdout)
         os.killpg(training.pid, signal.SIGKILL)
     assert 0 < steps_in(killed) < steps
-    passed("--resume", killed, "--save", killed, "--check-steps", "1")
+    passed(LESSON, "--resume", killed, "--save", killed, "--check-steps", "1")
     assert killed.read_bytes() == alone.read_bytes()
 
 
@@ -96,7 +88,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(tmp_pa
 
 
 def test_lesson_35_reads_a_checkpoint_of_format_1():
-    outcome = passed("--model", RELEASED, "--prompt", "123+456=", "--new", "3", lesson="35")
+    outcome = passed("35", "--model", RELEASED, "--prompt", "123+456=", "--new", "3")
     assert 'prompt: "123+456="' in outcome.text
 
 
@@ -106,7 +98,9 @@ def test_a_text_saved_on_windows_trains_the_same_model(tmp_path):
     (tmp_path / "windows.txt").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     for name in ("plain", "windows"):
         files = ("--text", tmp_path / f"{name}.txt", "--save", tmp_path / f"{name}.gpt2")
-        outcome = passed(*TINY, *files, "--context", "16", "--steps", "1", "--deterministic")
+        outcome = passed(
+            LESSON, *TINY, *files, "--context", "16", "--steps", "1", "--deterministic"
+        )
         assert 'sample: "Zwöl' in outcome.text
     assert (tmp_path / "plain.gpt2").read_bytes() == (tmp_path / "windows.gpt2").read_bytes()
 
@@ -155,8 +149,8 @@ def test_bad_input_is_invalid(line, message):
 
 @needs_gpu
 def test_it_learns_addition_and_lesson_35_adds_with_its_checkpoint(tmp_path):
-    outcome = passed("--save", tmp_path / "adder.gpt2")
+    outcome = passed(LESSON, "--save", tmp_path / "adder.gpt2")
     right, asked = map(int, re.search(r"unseen problems: (\d+) of (\d+)", outcome.text).groups())
     assert right >= 0.99 * asked >= 9000
     flags = ("--model", tmp_path / "adder.gpt2", "--prompt", "123+456=", "--new", "4")
-    assert 'continuation: "9750"' in passed(*flags, lesson="35").text
+    assert 'continuation: "9750"' in passed("35", *flags).text

@@ -8,7 +8,7 @@ from course.graphs import likeness
 from course.pages import operation_table
 from course.tools import toolchain
 from explaining import answer, findings
-from support import NO_GPU, SUCCESS, run, run_binary, run_edited
+from support import NO_GPU, passed, run, run_binary, run_edited
 
 LOGGED = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": "stderr"}
 recorded_cudnn = pytest.mark.skipif(
@@ -34,10 +34,7 @@ def table_in(outcome, title):
     ],
 )
 def test_odd_sizes_pass(line):
-    outcome = run(*line.split())
-    if outcome.word == "SKIP":
-        pytest.skip(outcome.verdict.detail)
-    assert outcome.word == SUCCESS, outcome.text
+    passed(*line.split())
 
 
 @pytest.mark.parametrize(
