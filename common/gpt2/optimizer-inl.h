@@ -78,19 +78,19 @@ struct AdamW {
   }
 };
 
-inline DeviceTensor floats(Lesson& lesson, const std::string& name, int64_t count) {
-  return lesson.output(name, CUDNN_DATA_FLOAT, packed({count}));
+COURSE_INLINE DeviceTensor floatTensor(Lesson& lesson, const std::string& name, const Dims& dims) {
+  return lesson.output(name, CUDNN_DATA_FLOAT, packed(dims));
 }
 
 COURSE_INLINE Optimizer::Optimizer(Lesson& lesson, const Shape& shape)
-    : master(floats(lesson, "master weights", shape.parameters())),
+    : master(floatTensor(lesson, "master weights", {shape.parameters()})),
       gpu_(&lesson.gpu()),
       shape_(shape),
-      means_(floats(lesson, "means", shape.parameters())),
-      squares_(floats(lesson, "squares", shape.parameters())),
-      schedule_(floats(lesson, "schedule", sizeof(Schedule) / sizeof(float))),
-      partial_(floats(lesson, "partial sums", kNormTeams)),
-      totals_(floats(lesson, "totals", sizeof(Totals) / sizeof(float))) {}
+      means_(floatTensor(lesson, "means", {shape.parameters()})),
+      squares_(floatTensor(lesson, "squares", {shape.parameters()})),
+      schedule_(floatTensor(lesson, "schedule", {sizeof(Schedule) / sizeof(float)})),
+      partial_(floatTensor(lesson, "partial sums", {kNormTeams})),
+      totals_(floatTensor(lesson, "totals", {sizeof(Totals) / sizeof(float)})) {}
 
 COURSE_INLINE void Optimizer::load(const Checkpoint& checkpoint) const {
   upload(*gpu_, master, checkpoint.weights);

@@ -7,6 +7,9 @@
 
 namespace course::gpt2 {
 
+// For what training keeps in fp32: the optimizer's state, statistics and sums.
+DeviceTensor floatTensor(Lesson& lesson, const std::string& name, const Dims& dims);
+
 struct Totals {
   float loss, norm;  // the norm of the whole gradient, before clipping
 

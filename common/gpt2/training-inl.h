@@ -8,10 +8,6 @@
 
 namespace course::gpt2 {
 
-inline DeviceTensor floatTensor(Lesson& lesson, const std::string& name, const Dims& dims) {
-  return lesson.output(name, CUDNN_DATA_FLOAT, packed(dims));
-}
-
 inline NormStatistics statisticsFor(Lesson& lesson, int64_t rows) {
   return {floatTensor(lesson, "mean", {rows, 1, 1, 1}),
           floatTensor(lesson, "invStd", {rows, 1, 1, 1})};

@@ -10,6 +10,7 @@
 #include "ceilings.h"
 #include "tasks.h"
 #include "training_benchmark.h"
+#include "training_reference.h"
 
 namespace course::gpt2 {
 
@@ -25,11 +26,7 @@ inline void checkFirstLosses(Lesson& lesson, const Training& training, const Che
                              const Examples& examples) {
   constexpr int64_t kChecked = 8;
   const Shape& shape = start.shape;
-  const ReadWeights read = [&](const Slot& slot) {
-    Array values(slot.dims());
-    std::copy_n(&start.weights[slot.first], slot.size(), &values[0]);
-    return values;
-  };
+  const ReadWeights read = readerOf(start.weights);
   const Dims first(examples.tokens.begin(), examples.tokens.begin() + kChecked);
   Dims rows(kChecked);
   std::iota(rows.begin(), rows.end(), 0);

@@ -48,7 +48,7 @@ COURSE_INLINE void TrainingJudge::checkGradients() {
   const Array truth = gradientReference(shape, start_, sequences_, targets_).gradient;
   Table table("Each gradient", {"parameter", "error/tolerance"});
   for (const Slot& slot : everySlot(shape)) {
-    const Expected expected = gradientBudget(readerOf(truth)(slot), shape);
+    const Expected expected = gradientBudget(readerOf(truth.values)(slot), shape);
     const std::string label = "gradient of " + slot.name;
     gradients_.push_back(lesson_->checkQuietly(label, training_->gradients.at(slot), expected));
     table.add({slot.name, cell(gradients_.back().comparison.worstRatio, "%.3f")});

@@ -8,14 +8,6 @@
 
 namespace course::gpt2 {
 
-COURSE_INLINE ReadWeights readerOf(const Array& flat) {
-  return [&flat](const Slot& slot) {
-    Array values(slot.dims());
-    std::copy_n(&flat[slot.first], slot.size(), &values[0]);
-    return values;
-  };
-}
-
 // Each function takes a layer's input and its output's gradient. It adds the gradients of the
 // layer's parameters to `flat`, and returns that of the input.
 struct BackwardPass {
@@ -98,7 +90,7 @@ inline double crossEntropyOf(Array& logits, const Dims& targets) {
 
 COURSE_INLINE LossAndGradient gradientReference(const Shape& shape, const Array& weights,
                                                 const TokenLists& sequences, const Dims& targets) {
-  BackwardPass back = {readerOf(weights), Array(weights.dims)};
+  BackwardPass back = {readerOf(weights.values), Array(weights.dims)};
   const ForwardValues values = forwardReference(shape, back.read, sequences, true);
   Model<Slot> model = slotsOf(shape);
   model.tokens.rows = shape.vocabulary;

@@ -12,7 +12,14 @@ struct LossAndGradient {
 };
 
 // `flat` must outlive the result.
-ReadWeights readerOf(const Array& flat);
+template <class Number>
+ReadWeights readerOf(const std::vector<Number>& flat) {
+  return [&flat](const Slot& slot) {
+    Array values(slot.dims());
+    std::copy_n(&flat[slot.first], slot.size(), &values[0]);
+    return values;
+  };
+}
 
 // `targets` has the right next token for each row.
 LossAndGradient gradientReference(const Shape& shape, const Array& weights,
