@@ -91,6 +91,4 @@ def test_cases_have_a_peer_and_a_name_of_their_own():
     cases = [case for lesson in lessons.every() for case in cases_of(lesson)]
     assert all(case.peers or case.own_peers for case in cases)
     assert len({case.name for case in cases}) == len(cases) > 0
-    unmatched = {case.name for case in cases if case.tuned != ("autotuned" in case.about)}
-    # GPT-2's runs time only their tuned plans, and so have no `untuned` peer.
-    assert unmatched == {"gpt2_prefill", "gpt2_decode_b1", "gpt2_decode_b32", "gpt2_train"}
+    assert [case.name for case in cases if case.tuned != ("autotuned" in case.about)] == []

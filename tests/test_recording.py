@@ -5,6 +5,8 @@ import threading
 import pytest
 
 from course import paths
+from course.goals import evidence
+from course.goals.request import Request
 from course.running import cross_check, process, turns
 from course.transcripts import machine, recording
 from course.transcripts.recording import Job
@@ -45,6 +47,15 @@ def test_only_what_is_stale_is_recorded_on_request(only_stale, ran):
     jobs = Jobs(current="b")
     assert jobs.run(only_stale) == []
     assert jobs.ran == list(ran)
+
+
+@pytest.mark.parametrize(
+    ("args", "names"),
+    [("", ["10-pooling", "10-pooling.sweep"]), ("--Default-Runs", ["10-pooling"])],
+)
+def test_only_the_default_runs_are_recorded_on_request(args, names):
+    jobs = evidence.jobs_of(Request.parse("10", args, ""))
+    assert [job.name for job in jobs] == names
 
 
 def test_the_same_command_carries_on_after_an_interruption_and_then_starts_anew():

@@ -70,15 +70,18 @@ COURSE_INLINE void benchmarkGeneration(Lesson& lesson, const Target& target, boo
   if (!lesson.gpu().present()) throw Skip("--bench needs a GPU");
   const TimedPasses passes(lesson, target, seededCheckpoint(kGpt2Small, kWeightSeed));
   Planner planner(lesson, target, {.tune = tune}), untuned(lesson, target, {});
+  const auto measure = [&](const std::string& label, const Steps& steps, const Generation& memory) {
+    passes.checkAndTime(label, Program(planner, steps), memory);
+    if (tune) timeUntuned(untuned, label, steps);
+  };
 
   const Generation prompts = passes.loaded(8, TimedPasses::kPrefillLength);
-  passes.checkAndTime("prefill", Program(planner, prefill(passes.weights(), prompts)), prompts);
+  measure("prefill", prefill(passes.weights(), prompts), prompts);
   for (const int64_t batch : {1, 32}) {
     const Generation memory = passes.loaded(batch, TimedPasses::kDecodeLength);
     const Program fillCache(untuned, prefill(passes.weights(), memory));
     fillCache.launch();
-    const Program step(planner, decode(passes.weights(), memory));
-    passes.checkAndTime(formatted("decoding, batch %ld", batch), step, memory);
+    measure(formatted("decoding, batch %ld", batch), decode(passes.weights(), memory), memory);
   }
   planner.printSources();
 }

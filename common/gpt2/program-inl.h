@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
+#include "../run/rest.h"
 #include "../run/steps.h"
 #include "../support/table.h"
 #include "program.h"
@@ -76,7 +77,13 @@ COURSE_INLINE void Program::checkEachStep(const std::string& title) const {
 }
 
 COURSE_INLINE double Program::time(const std::string& label) const {
+  rest(planner_->lesson().gpu());
   return planner_->lesson().time(label, [&] { runAll(); }).value();
+}
+
+COURSE_INLINE void timeUntuned(Planner& untuned, const std::string& label, const Steps& steps) {
+  const std::string name = label + ", untuned";
+  std::printf("%s: %.1f µs\n", name.c_str(), Program(untuned, steps).time(name));
 }
 
 // The longer of its arithmetic and of moving each operand once. A step whose operands stay in the

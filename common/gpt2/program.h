@@ -44,6 +44,9 @@ class Program {
   std::optional<CudaGraph> graph_;
 };
 
+// Times the steps on their first-ranked plans, which `make bench` compares with the tuned ones.
+void timeUntuned(Planner& untuned, const std::string& label, const Steps& steps);
+
 }  // namespace course::gpt2
 
 #ifndef COURSE_COMPILED

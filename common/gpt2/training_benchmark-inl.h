@@ -96,6 +96,10 @@ COURSE_INLINE void benchmarkTraining(Lesson& lesson, const Target& target, const
   std::printf("on its one batch the loss went from %.3f to %.3f\n", first.loss, last.loss);
   lesson.require(last.finite() && last.loss < first.loss, "the timed steps lowered the loss");
   compareGeluGradients(planner, training);
+  if (planning.tune) {
+    Planner untuned(lesson, target, {});
+    timeUntuned(untuned, "step", stepsOf(training));
+  }
 }
 
 }  // namespace course::gpt2

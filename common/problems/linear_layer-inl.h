@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
+#include "../run/rest.h"
 #include "linear_layer.h"
 
 namespace course {
@@ -45,11 +46,15 @@ COURSE_INLINE void LayerForms::addFastest(const Descriptor& graph,
   plans.insert(plans.end(), cublasLtPlans.begin(), cublasLtPlans.end());
 
   const Trials trials(*lesson_, *target_, layer_.inputs(), {layer_.y});
-  const Tuning tuning = {searched.untuned().plan(), timedInTurns(plans, trials)};
+  const Measure rested = [&](const Plan& plan) {
+    rest(lesson_->gpu());
+    return trials(plan);
+  };
+  const Tuning tuning = {searched.untuned().plan(), timedInTurns(plans, rested)};
   printFinalists(plans, tuning.trials);
-  const Plan winner = trials.finals(tuning).winner;
-  // Now, so that the card rests during the winner's check: straight after another large matmul, one
-  // at its power limit runs several percent slower.
+  const PlanCheck agrees = [&](const Plan& plan) { return trials.agree(plan, tuning.heuristic); };
+  const Plan winner = holdFinals(tuning, rested, agrees).winner;
+  rest(lesson_->gpu());
   searched.untuned().time("tuned, untuned");
   addRow("tuned", bind(layer_, winner), Gelu::kTanh);
 }
@@ -90,6 +95,7 @@ COURSE_INLINE void LayerForms::addRow(const std::string& name, const BoundPlan& 
 
   std::string fit = "-";
   if (checked.judged()) fit = nearerFormula(biased, checked.result) == Gelu::kErf ? "erf" : "tanh";
+  rest(lesson_->gpu());
   table_.add({name, matmulEngineOf(bound.plan()), std::to_string(bound.plan().workspaceBytes), fit,
               cell(bound.time(name))});
 }

@@ -6,6 +6,7 @@
 #include "../cudnn/graph.h"
 #include "../cudnn/matmul.h"
 #include "../cudnn/pointwise.h"
+#include "../run/rest.h"
 #include "../run/tuned_plan.h"
 #include "../support/table.h"
 #include "planned_steps.h"
@@ -58,10 +59,12 @@ COURSE_INLINE std::optional<double> timeAll(Lesson& lesson, const std::string& l
                                             const PlannedSteps& steps) {
   const auto tuned = [](const PlannedStep& step) { return &step.bound.untuned() != &step.bound; };
   if (std::ranges::any_of(steps, tuned)) {
+    rest(lesson.gpu());
     lesson.time(label + ", untuned", [&] {
       for (const PlannedStep& step : steps) step.bound.untuned().launch();
     });
   }
+  rest(lesson.gpu());
   return lesson.time(label, [&] {
     for (const PlannedStep& step : steps) step.bound.launch();
   });

@@ -74,6 +74,7 @@ CASES = [
         peers=prefill_peers,
         targets={"torch_compile": 1.05},
         aims={"torch_compile": 1.2},
+        tuned=True,
     ),
     *(
         Case(
@@ -86,6 +87,7 @@ CASES = [
             peers=partial(decode_peers, batch),
             targets={"torch_compile": 1.0},
             aims={"torch_compile": 1.3},
+            tuned=True,
         )
         for batch in (1, 32)
     ),

@@ -65,5 +65,6 @@ CASES = [
         peers=peers,
         targets={"torch_compile": 1.11},
         aims={"torch_compile": 1.25},
+        tuned=True,
     )
 ]

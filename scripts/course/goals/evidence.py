@@ -18,20 +18,26 @@ def record(lesson: Lesson, name: str, args: list[str]) -> bool:
     return recording.record(name, command, lambda: runner.run(runner.Program.of(lesson), args))
 
 
-def main(request: Request) -> int:
+def jobs_of(request: Request) -> list[Job]:
     """Without LESSON, the scripts of `make pytorch` and `make frontend` too."""
     jobs = [
         Job(name, lesson, partial(recording.is_current, name), partial(record, lesson, name, args))
         for lesson in request.lessons
         for name, args in lesson.recorded_runs().items()
     ]
+    if request.has("--default-runs"):
+        return [job for job in jobs if job.lesson and job.name == job.lesson.name]
     if not request.named:
         install.try_for(["frontend"])
         jobs += [
             Job(name, None, partial(recording.is_current, name), partial(bridges.record, name))
             for name in transcript.SCRIPTS
         ]
-    if failed := recording.run_jobs("evidence", jobs, request.has("--stale")):
+    return jobs
+
+
+def main(request: Request) -> int:
+    if failed := recording.run_jobs("evidence", jobs_of(request), request.has("--stale")):
         print(Verdict("FAIL", f"not recorded: {', '.join(failed)}"))
         return 1
     print(Verdict("PASS", "recorded; `make pages` brings the docs up to date"))

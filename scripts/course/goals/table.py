@@ -48,7 +48,7 @@ COMMANDS = {
         "record transcripts on the GPU",
         BUILD,
         needs_gpu=True,
-        switches=("--stale",),
+        switches=("--stale", "--default-runs"),
     ),
     "reproduce": Command("reproduce.main", "rerun and compare with the transcripts", BUILD, True),
     "sanitize": Command(
