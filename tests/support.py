@@ -156,6 +156,13 @@ def with_our_packages(course):
     return course
 
 
+def with_our_objects(course):
+    """Spares a copy half a minute of compiling the harness, if its common/ is the same as ours."""
+    (course / "build").mkdir()
+    (course / "build/objects").symlink_to(paths.BUILD / "objects")
+    return course
+
+
 def copy_course(folder):
     """A fresh checkout that shares only this one's installed packages."""
     for name in ("common", "evidence", "gpus", "lessons", "scripts"):

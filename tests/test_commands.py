@@ -11,7 +11,16 @@ from course.goals.request import Request
 from course.goals.table import COMMANDS
 from course.running import runner
 from course.tools import compiler, toolchain
-from support import NO_GPU, SUCCESS, copy_course, last_line, make, program_from, run_binary
+from support import (
+    NO_GPU,
+    SUCCESS,
+    copy_course,
+    last_line,
+    make,
+    program_from,
+    run_binary,
+    with_our_objects,
+)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +63,7 @@ def test_measuring_refuses_without_a_gpu(goal):
 
 
 def test_an_exercise_from_handout_to_solution_in_a_path_with_a_space(tmp_path):
-    course = copy_course(tmp_path / "my course")
+    course = with_our_objects(copy_course(tmp_path / "my course"))
     copy = course / "exercises/01-first-conv/first-conv.cu"
     assert "Your copy is" in make("exercise", "LESSON=1", folder=course).stdout
     failed = make("exercise", "LESSON=1", folder=course)

@@ -10,7 +10,15 @@ import pytest
 
 from course import lessons, paths
 from course.goals import dist, docs
-from support import SUCCESS, git, last_line, make, needs_package, with_our_packages
+from support import (
+    SUCCESS,
+    git,
+    last_line,
+    make,
+    needs_package,
+    with_our_objects,
+    with_our_packages,
+)
 
 
 @pytest.fixture
@@ -22,8 +30,8 @@ def unpacked(tmp_path):
     return tmp_path / dist.NAME
 
 
-def test_the_tarball_runs_in_another_folder(unpacked):
-    done = make("run", folder=with_our_packages(unpacked))
+def test_the_tarball_builds_from_nothing_in_a_path_with_a_space(unpacked):
+    done = make("run", folder=with_our_packages(unpacked.rename(unpacked.with_name("my course"))))
     assert last_line(done).startswith(f"VERDICT: {SUCCESS}")
 
 
@@ -50,7 +58,7 @@ def test_a_clone_runs_in_another_folder(unpacked, tmp_path):
     for words in (["init"], ["add", "."], ["commit", "--message=course"]):
         git(unpacked, *words)
     git(tmp_path, "clone", unpacked.as_uri(), "clone")
-    done = make("run", folder=with_our_packages(tmp_path / "clone"))
+    done = make("run", folder=with_our_objects(with_our_packages(tmp_path / "clone")))
     assert last_line(done).startswith(f"VERDICT: {SUCCESS}")
 
 
@@ -76,6 +84,8 @@ def test_the_site_has_every_page_with_search_and_highlighted_sources(tmp_path):
 @pytest.mark.parametrize("target", ["nowhere.md", "commands.md#nowhere"])
 def test_a_dead_link_fails_the_site_and_spares_the_earlier_one(unpacked, target):
     paths.write_text(unpacked / "build/site/index.html", "earlier")
+    for page in unpacked.rglob("*.md"):  # only titles are left, so that the site builds quickly
+        page.write_text("# Title\n")
     paths.write_text(unpacked / "docs/new.md", f"# New\n\n[dead]({target})\n")
     done = make("docs", folder=with_our_packages(unpacked))
     assert "nowhere" in done.stdout

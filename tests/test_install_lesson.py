@@ -1,5 +1,6 @@
 """Lesson 00 on installs that are really broken."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -7,9 +8,9 @@ import shutil
 import pytest
 
 from course import lessons
-from course.running import process
+from course.running import process, runner
 from course.tools import build, toolchain
-from support import NO_GPU, last_line, needs_gpu, run, run_binary
+from support import NO_GPU, last_line, needs_gpu, program_from, run, run_binary
 
 LIB = toolchain.cudnn().lib
 
@@ -43,8 +44,9 @@ def test_a_mix_of_installs(tmp_path):
 
 @pytest.fixture
 def build_against(tmp_path, monkeypatch):
-    def run_lesson(include, lib):
-        monkeypatch.setattr(toolchain, "cudnn", lambda: toolchain.Cudnn(include, lib, (9, 0, 0)))
+    def run_lesson(lib):
+        broken = dataclasses.replace(toolchain.cudnn(), lib=lib)
+        monkeypatch.setattr(toolchain, "cudnn", lambda: broken)
         build.program(lessons.find("00").source, tmp_path / "lesson")
         lines = []
         process.run([tmp_path / "lesson", "--gpu", "gpus/h100.json"], lines.append)
@@ -53,12 +55,11 @@ def build_against(tmp_path, monkeypatch):
     return run_lesson
 
 
-def test_headers_of_another_version(tmp_path, build_against):
-    (tmp_path / "include").mkdir()
-    for header in toolchain.cudnn().include.glob("cudnn*.h"):
-        text = re.sub(r"(#define CUDNN\w*_PATCH\w*) \d+", r"\1 77", header.read_text())
-        (tmp_path / "include" / header.name).write_text(text)
-    assert_diagnosed(build_against(tmp_path / "include", LIB), "version mismatch")
+def test_headers_of_another_version():
+    lesson = lessons.find("00")
+    headers = "#include <cudnn.h>\n#undef CUDNN_PATCHLEVEL\n#define CUDNN_PATCHLEVEL 77\n"
+    program = program_from("other-headers", lesson, headers + lesson.source.read_text())
+    assert_diagnosed(runner.run(program, NO_GPU).text, "version mismatch")
 
 
 def test_a_sub_library_that_does_not_load(tmp_path, build_against):
@@ -67,8 +68,7 @@ def test_a_sub_library_that_does_not_load(tmp_path, build_against):
     shutil.copy(LIB / "libcudnn.so.9", lib)
     shutil.copy(LIB / "libcudnn_graph.so.9", lib)
     (lib / "libcudnn_engines_precompiled.so.9").touch()
-    text = build_against(toolchain.cudnn().include, lib)
-    assert_diagnosed(text, "missing sub-library libcudnn_engines_precompiled.so.9")
+    assert_diagnosed(build_against(lib), "missing sub-library libcudnn_engines_precompiled.so.9")
 
 
 def test_a_part_that_no_release_has_yet_is_loaded_from_the_install(tmp_path, build_against):
@@ -77,8 +77,7 @@ def test_a_part_that_no_release_has_yet_is_loaded_from_the_install(tmp_path, bui
     for file in LIB.glob("libcudnn*.so.9"):
         (lib / file.name).symlink_to(file)
     (lib / "libcudnn_future.so.9").touch()
-    text = build_against(toolchain.cudnn().include, lib)
-    assert_diagnosed(text, "missing sub-library libcudnn_future.so.9")
+    assert_diagnosed(build_against(lib), "missing sub-library libcudnn_future.so.9")
 
 
 def test_saving_a_profile_needs_a_gpu(tmp_path):

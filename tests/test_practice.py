@@ -8,14 +8,14 @@ import pytest
 from course import lessons, paths
 from course.practice.challenge import Challenge
 from course.practice.exercise import Exercise
-from support import HAS_GPU, SUCCESS, copy_course, last_line, make
+from support import HAS_GPU, SUCCESS, copy_course, last_line, make, with_our_objects
 
 RELEASED_RECORD = paths.ROOT / "tests/released/progress-format-1/progress.json"
 
 
 @pytest.fixture
 def course(tmp_path):
-    return copy_course(tmp_path / "my course")
+    return with_our_objects(copy_course(tmp_path / "my course"))
 
 
 def states(course, lesson):

@@ -73,7 +73,7 @@ class Memory:
         stored = self._fetch(spec, spec.span)[1]
         if spec.reordering != graph.IN_ORDER:
             return placement.in_tiles(stored.double(), spec)
-        return stored.as_strided(spec.dims, spec.strides).double().contiguous()
+        return stored.as_strided(spec.dims, spec.strides).contiguous().double()
 
     def write(self, spec: TensorSpec, values: torch.Tensor) -> None:
         """The gaps of a strided tensor keep their contents."""

@@ -59,7 +59,7 @@ def _compile_program(source: Path, binary: Path, *flags: str) -> tuple[Path, str
 
 def _compile_grader(source: Path) -> tuple[Path, str]:
     """Once, whichever answer it is then linked with."""
-    output = compiler.objects_folder() / f"grader-{compiler.digest_of(source)}.o"
+    output = compiler.objects_folder() / f"grader-{compiler.digest_of(paths.shown(source))}.o"
     return output, compiler.compile_object([source], output, toolchain.LESSON_LEVEL)
 
 

@@ -19,9 +19,14 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
+def _tools() -> str:
+    """cuDNN's libraries are left out: they matter only to a link, whose command names them."""
+    return digest_of(toolchain.nvcc(), toolchain.cudnn().include, toolchain.cudnn().version)
+
+
 def make(output: Path, command: Sequence[str | Path], inputs: str, text: str = "") -> str:
     """Runs `command -o output` on `text`. Returns a digest of all that the output is made from."""
-    digest = digest_of(command, inputs, text, toolchain.nvcc(), toolchain.cudnn())
+    digest = digest_of(command, inputs, text, _tools())
     stamp = output.with_name(f".{output.name}.stamp")
     with paths.locked(output):
         if output.exists() and stamp.exists() and stamp.read_text() == digest:
@@ -51,7 +56,7 @@ def include_flags() -> list[str]:
 
 def objects_folder() -> Path:
     """One for each cuDNN, so that going from one to another rebuilds nothing."""
-    return paths.BUILD / "objects" / digest_of(toolchain.cudnn(), toolchain.nvcc())
+    return paths.BUILD / "objects" / _tools()
 
 
 def generated(name: str, text: str) -> Path:
