@@ -33,7 +33,7 @@ def test_t4_profile_gives_the_published_engine_and_workspace():
     ],
 )
 def test_a_wrong_descriptor_fails_without_a_gpu(name, old, new, symptom):
-    outcome = run_edited(f"01-{name}", "01", old, new, *NO_GPU)
+    outcome = run_edited(f"01-{name}", "01", old, new, *SMALL, *NO_GPU)
     assert outcome.word == "FAIL"
     assert symptom in outcome.text
 

@@ -35,7 +35,7 @@ def test_a_profile_plans_and_has_its_cards_bandwidth(profile):
     if width := fields.get("memoryBusWidth"):
         bandwidth = 2 * fields["memClockRateKHz"] * width / 8 / 1e6
         assert bandwidth == pytest.approx(BANDWIDTHS[profile.name], rel=0.01)
-    done = run_binary("01", "--gpu", profile.name)
+    done = run_binary("01", "--x", "1,64,8,8", "--gpu", profile.name)
     assert last_line(done).startswith("VERDICT: PLANNED")
     assert ("assumed memoryBusWidth" in done.stdout) == (width is None)
 

@@ -32,8 +32,8 @@ def test_a_released_program_compiles_against_todays_headers(name, tmp_path):
     (tmp_path / "common").symlink_to(paths.ROOT / "common")
     system = compiler.precompiled_system_headers(toolchain.LESSON_LEVEL)
     flags = [*toolchain.COMPILER_FLAGS, toolchain.LESSON_LEVEL, *compiler.include_flags()]
-    command = ["g++", "-xc++", "-fsyntax-only", "-w", *flags, "-include", system]
-    command += [*toolchain.KERNELS_AS_PLAIN_CPP, tmp_path / name]
+    command = ["g++", "-xc++", "-fsyntax-only", *flags, "-include", system, "-Werror=invalid-pch"]
+    command += [*compiler.kernels_as_plain_cpp(), tmp_path / name]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:4000]
 

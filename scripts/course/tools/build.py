@@ -12,6 +12,7 @@ from course.tools import compiler, driver, toolchain
 
 STAND_IN = Path("stand-in/libcuda.so.1")
 COMMON = paths.ROOT / "common"
+APPLICATIONS = ("explain", "gpt2", "resnet")  # the rooms that a program takes whole
 
 
 def cores() -> int:
@@ -27,19 +28,29 @@ def _definitions(source: Path) -> list[Path]:
     return [path for path in lessons.sources_of(source) if lessons.holds_definitions(path)]
 
 
+def _with_whole_applications(headers: list[Path]) -> list[Path]:
+    rooms = {header.parent for header in headers if header.parent.name in APPLICATIONS}
+    members = [path for room in rooms for path in room.glob("*-inl.h")]
+    return sorted({*headers, *(each for member in members for each in _definitions(member))})
+
+
 def _units(source: Path) -> dict[str, list[Path]]:
     """The definitions that a program needs, grouped as they are compiled.
 
-    Those that every lesson needs go together, room by room: apart, each would repeat the work on
-    the templates that they share.
+    Those that every lesson needs go together, room by room, and so do an application's: apart, each
+    would repeat the work on the templates that they share.
     """
     always = _definitions(COMMON / "run" / "lesson.h")
     units: dict[str, list[Path]] = {}
     for header in always:
         units.setdefault(header.parent.name, []).append(header)
-    for header in _definitions(source):
-        if header not in always:
-            units[f"{header.parent.name}-{header.stem}"] = [header]
+    for header in _with_whole_applications(_definitions(source)):
+        room = header.parent.name
+        if room in APPLICATIONS:
+            name = f"{room}-kernels" if compiler.needs_nvcc(header) else room
+            units.setdefault(name, []).append(header)
+        elif header not in always:
+            units[f"{room}-{header.stem}"] = [header]
     return units
 
 

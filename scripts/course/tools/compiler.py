@@ -13,6 +13,12 @@ SYSTEM_HEADERS = """
     algorithm array atomic bit charconv chrono cmath cstring deque filesystem fstream functional
     limits list map memory numeric optional random set sstream string thread unordered_map variant
     vector cuda_runtime.h cuda_bf16.h cuda_fp16.h cuda_fp8.h cudnn.h"""
+# What only nvcc declares. As -D flags, these would make g++ ignore the precompiled headers.
+KERNEL_STAND_INS = """#include <device_launch_parameters.h>
+#undef __launch_bounds__
+#define __launch_bounds__(threads)
+#define __shfl_xor_sync(mask, value, lane) (value)
+"""
 
 
 def digest_of(*parts: object) -> str:
@@ -78,15 +84,23 @@ def precompiled_system_headers(level: str) -> Path:
     return header
 
 
-def compile_object(sources: Sequence[Path], output: Path, level: str, *more_flags: str) -> str:
-    """Compiles the first source; the others are the definitions that it includes.
+def kernels_as_plain_cpp() -> list[str]:
+    """Flags to check a kernel's syntax without nvcc."""
+    return ["-include", str(generated("kernel_stand_ins.h", KERNEL_STAND_INS))]
 
-    Only a file with a kernel needs nvcc, which takes several times as long.
-    """
+
+def needs_nvcc(source: Path) -> bool:
+    """Only a file with a kernel does, and it then takes several times as long."""
+    files = lessons.sources_of(source, with_definitions=False)
+    return any("__global__" in paths.read_text(path) for path in files)
+
+
+def compile_object(sources: Sequence[Path], output: Path, level: str, *more_flags: str) -> str:
+    """Compiles the first source; the others are the definitions that it includes."""
     files = [path for each in sources for path in lessons.sources_of(each, with_definitions=False)]
     texts = [paths.read_text(path) for path in dict.fromkeys(files)]
     flags = [*toolchain.COMPILER_FLAGS, level, *more_flags]
-    if any("__global__" in text for text in texts):
+    if any(map(needs_nvcc, sources)):
         ours = [flag if flag.startswith(("-std", "-D")) else f"-Xcompiler={flag}" for flag in flags]
         architecture = "native" if driver.gpu_name() else "sm_75"
         command = [str(toolchain.nvcc().program), "-x", "cu", f"-arch={architecture}", *ours]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from course import lessons, paths
-from course.tools import toolchain
+from course.tools import compiler, toolchain
 
 # It triples the time of any file, so only the joined ones get it.
 SLOWEST_CHECK = "performance-unnecessary-value-param"
@@ -48,6 +48,6 @@ def command(file: Path, without: str = "") -> list[str]:
     options = [f"--checks=-{without}"] if without else []
     # Kernels are read as plain C++, because clang lags behind nvcc's CUDA versions.
     flags = ["-x", "c++", "-std=c++20", "-DCOURSE_COMPILED", "-Icommon"]
-    flags += toolchain.KERNELS_AS_PLAIN_CPP
+    flags += compiler.kernels_as_plain_cpp()
     flags += [f"-isystem{toolchain.cudnn().include}", f"-isystem{toolchain.nvcc().include}"]
     return ["clang-tidy", "--quiet", *options, paths.shown(file), "--", *flags]

@@ -21,11 +21,6 @@ WARNINGS = "-Wall,-Wextra,-Wno-missing-field-initializers,-Wno-maybe-uninitializ
 # The harness and its references are compiled once, and a lesson at every edit.
 HARNESS_LEVEL, LESSON_LEVEL = "-O2", "-Og"
 COMPILER_FLAGS = ("-std=c++20", "-DCOURSE_COMPILED", *WARNINGS.split(","))
-# To check a kernel's syntax without nvcc, which alone declares these.
-KERNELS_AS_PLAIN_CPP = (
-    *("-include", "device_launch_parameters.h"),
-    *("-D__shfl_xor_sync(m, v, l)=(v)", "-D__launch_bounds__(threads)="),
-)
 MULTIARCH = f"{platform.machine()}-linux-gnu"
 
 
