@@ -113,3 +113,12 @@ def test_cards_and_versions_keep_planned_apart_from_ran_and_notice_changes(monke
     assert list(by_version)[1:] == ["9.8.0", "9.19.0"]
     assert by_version["9.8.0"] == f"planned{STALE}"
     assert "**ran**" in by_version["9.19.0"]
+
+
+def test_a_skip_on_a_gpu_shows_in_the_table_of_versions(monkeypatch, tmp_path):
+    released = paths.ROOT / "tests/released/transcript-format-1/01-first-conv.txt"
+    skipped = released.read_text().replace("VERDICT: PASS", "VERDICT: SKIP")
+    monkeypatch.setattr(paths, "EVIDENCE", tmp_path / "evidence")
+    paths.write_text(paths.EVIDENCE / "h100-cudnn9.14.0" / released.name, skipped)
+    by_version = cells(card_table.versions(Page(tmp_path / "cards.md")), lessons.find("01"))
+    assert by_version["9.14.0"].startswith("[skipped](")

@@ -38,9 +38,12 @@ def table(page: Page) -> str:
 
 
 def _version_cell(page: Page, lesson: Lesson, version: str, result: Result | None) -> str:
-    found = map(Transcript.read, sorted(paths.EVIDENCE.glob(f"*-cudnn{version}/{lesson.name}.txt")))
+    files = sorted(paths.EVIDENCE.glob(f"*-cudnn{version}/{lesson.name}.txt"))
+    found = [Transcript.read(file) for file in files]
     if passed := [each for each in found if each.passed]:
         return _ran(page, min(passed, key=lambda each: each.stale))
+    if found:
+        return page.link("skipped", found[0].path) + STALE * found[0].stale
     return _planned(result, lesson, profiles.find(profiles.DEFAULT))
 
 
