@@ -5,13 +5,9 @@ import re
 import pytest
 
 from course.practice.exercise import Exercise
-from course.running import profiles, runner
-from course.tools import pins, toolchain
-from course.transcripts import comparison, planning, transcript
+from course.running import runner
+from course.transcripts import comparison, transcript
 from support import HAS_GPU, NO_GPU, every_lesson, program_from, run, run_binary
-
-# The mistake shows with these flags too, and the default run takes most of a minute.
-QUICKER = {"35-gpt2": ["--random"]}
 
 
 @every_lesson
@@ -34,8 +30,7 @@ def test_planted_mistake_is_caught(lesson):
     assert broken != lesson.source.read_text()
     if exercise.needs_gpu and not HAS_GPU:
         pytest.skip("the mistake shows only on a GPU")
-    program = program_from(f"exercise-{lesson.number}", lesson, broken)
-    outcome = runner.run(program, QUICKER.get(lesson.name, []))
+    outcome = runner.run(program_from(f"exercise-{lesson.number}", lesson, broken))
     if HAS_GPU and outcome.word == "SKIP":
         pytest.skip(outcome.verdict.detail)
     assert outcome.word == "FAIL", outcome.text
@@ -44,14 +39,7 @@ def test_planted_mistake_is_caught(lesson):
 
 @every_lesson
 def test_oldest_card_plans_or_skips(lesson):
-    """Where the table of cards is of this code and this cuDNN, it has the answer already."""
-    card = profiles.find("t4")
-    stored = planning.CARDS.load().get(lesson.name, {}).get(card.name, {})
-    same_cudnn = pins.DEFAULT_CUDNN.startswith(f"{toolchain.dotted(toolchain.cudnn().version)}.")
-    if same_cudnn and stored.get("sources") == planning.sources_of(lesson, card):
-        assert stored["outcome"] != "failed"
-        return
-    done = run_binary(lesson.name, "--gpu", card.name)
+    done = run_binary(lesson.name, "--gpu", "t4")
     word = done.stdout.splitlines()[-1].split()[1]
     assert (word, done.returncode) in (("PLANNED", 0), ("SKIP", 77)), done.stdout
 
