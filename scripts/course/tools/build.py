@@ -47,8 +47,8 @@ def _units(source: Path) -> dict[str, list[Path]]:
     for header in _with_whole_applications(_definitions(source)):
         room = header.parent.name
         if room in APPLICATIONS:
-            name = f"{room}-kernels" if compiler.needs_nvcc(header) else room
-            units.setdefault(name, []).append(header)
+            has_kernels = compiler.needs_nvcc(compiler.texts_of([header]))
+            units.setdefault(f"{room}-kernels" if has_kernels else room, []).append(header)
         elif header not in always:
             units[f"{room}-{header.stem}"] = [header]
     return units

@@ -89,18 +89,22 @@ def kernels_as_plain_cpp() -> list[str]:
     return ["-include", str(generated("kernel_stand_ins.h", KERNEL_STAND_INS))]
 
 
-def needs_nvcc(source: Path) -> bool:
-    """Only a file with a kernel does, and it then takes several times as long."""
-    files = lessons.sources_of(source, with_definitions=False)
-    return any("__global__" in paths.read_text(path) for path in files)
+def texts_of(sources: Sequence[Path]) -> list[str]:
+    """Of these files and of the course's headers that they reach, each once."""
+    files = [path for each in sources for path in lessons.sources_of(each, with_definitions=False)]
+    return [paths.read_text(path) for path in dict.fromkeys(files)]
+
+
+def needs_nvcc(texts: Sequence[str]) -> bool:
+    """Only code with a kernel does, and it then takes several times as long."""
+    return any("__global__" in text for text in texts)
 
 
 def compile_object(sources: Sequence[Path], output: Path, level: str, *more_flags: str) -> str:
     """Compiles the first source; the others are the definitions that it includes."""
-    files = [path for each in sources for path in lessons.sources_of(each, with_definitions=False)]
-    texts = [paths.read_text(path) for path in dict.fromkeys(files)]
+    texts = texts_of(sources)
     flags = [*toolchain.COMPILER_FLAGS, level, *more_flags]
-    if any(map(needs_nvcc, sources)):
+    if needs_nvcc(texts):
         ours = [flag if flag.startswith(("-std", "-D")) else f"-Xcompiler={flag}" for flag in flags]
         architecture = "native" if driver.gpu_name() else "sm_75"
         command = [str(toolchain.nvcc().program), "-x", "cu", f"-arch={architecture}", *ours]
