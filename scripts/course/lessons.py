@@ -110,9 +110,9 @@ def _includes(source: Path, text: str) -> tuple[Path, ...]:
     return tuple(included(source, name) for name in LOCAL_INCLUDE.findall(text))
 
 
-def sources_of(source: Path, with_definitions: bool = True) -> list[Path]:
-    """The file, then each of the course's headers that it reaches."""
-    found, seen = [source], {source}
+def sources_of(*sources: Path, with_definitions: bool = True) -> list[Path]:
+    """The files, then each of the course's headers that they reach."""
+    found, seen = list(sources), set(sources)
     for path in found:
         for header in _includes(path, paths.read_text(path)):
             if holds_definitions(header) and not with_definitions:

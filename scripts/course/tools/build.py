@@ -1,5 +1,6 @@
 """Builds the lessons, the recorder and the stand-in driver, each only when it is out of date."""
 
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -24,14 +25,14 @@ def gpu_workers() -> int:
     return max(1, min(cores(), (driver.gpu_bytes() or 40 << 30) // (5 << 30)))
 
 
-def _definitions(source: Path) -> list[Path]:
-    return [path for path in lessons.sources_of(source) if lessons.holds_definitions(path)]
+def _definitions(*sources: Path) -> list[Path]:
+    return [path for path in lessons.sources_of(*sources) if lessons.holds_definitions(path)]
 
 
 def _with_whole_applications(headers: list[Path]) -> list[Path]:
     rooms = {header.parent for header in headers if header.parent.name in APPLICATIONS}
     members = [path for room in rooms for path in room.glob("*-inl.h")]
-    return sorted({*headers, *(each for member in members for each in _definitions(member))})
+    return sorted({*headers, *_definitions(*members)})
 
 
 def _units(source: Path) -> dict[str, list[Path]]:
@@ -98,12 +99,16 @@ def recorder() -> Path:
     return library
 
 
+@functools.cache
+def _driver_functions(header: Path) -> list[str]:
+    return sorted(set(re.findall(r"\bcu[A-Z]\w+", paths.read_text(header))))
+
+
 def stand_in_driver(folder: Path) -> None:
     """A libcuda.so.1 whose every function fails; common/cudnn/libraries.h says why."""
     if driver.cuda_version() is not None:
         return
-    header = (toolchain.nvcc().include / "cuda.h").read_text(errors="replace")
-    names = sorted(set(re.findall(r"\bcu[A-Z]\w+", header)))
+    names = _driver_functions(toolchain.nvcc().include / "cuda.h")
     stub_library_error = 34
     text = f"static int refuse(void) {{ return {stub_library_error}; }}\n"
     text += "".join(f'int {name}(void) __attribute__((alias("refuse")));\n' for name in names)

@@ -91,8 +91,7 @@ def kernels_as_plain_cpp() -> list[str]:
 
 def texts_of(sources: Sequence[Path]) -> list[str]:
     """Of these files and of the course's headers that they reach, each once."""
-    files = [path for each in sources for path in lessons.sources_of(each, with_definitions=False)]
-    return [paths.read_text(path) for path in dict.fromkeys(files)]
+    return [paths.read_text(path) for path in lessons.sources_of(*sources, with_definitions=False)]
 
 
 def needs_nvcc(texts: Sequence[str]) -> bool:
