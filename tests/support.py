@@ -21,7 +21,7 @@ SUCCESS = "PASS" if HAS_GPU else "PLANNED"
 NO_GPU = ("--gpu", "h100")  # plans and replays, whatever the machine has
 TEST_RUN = os.environ.get("PYTEST_XDIST_TESTRUNUID", uuid.uuid4().hex)  # the same in every worker
 
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+needs_gpu = pytest.mark.needs_gpu
 every_lesson = pytest.mark.parametrize("lesson", lessons.every(), ids=lambda lesson: lesson.name)
 
 
