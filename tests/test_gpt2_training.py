@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import zlib
 
 import pytest
 import torch
@@ -19,16 +18,8 @@ TINY = ("--layers", "1", "--width", "16", "--heads", "2", "--batch", "2", "--che
 RELEASED = paths.ROOT / "tests/released/checkpoint-format-1.gpt2"  # TINY, after 2 steps
 
 
-def header_of(checkpoint):
-    return gpt2.HEADER.unpack_from(checkpoint.read_bytes(), len(gpt2.MAGIC))
-
-
 def steps_in(checkpoint):
-    return header_of(checkpoint)[9]
-
-
-def text_checksum_in(checkpoint):
-    return header_of(checkpoint)[13] - 1  # 0 stands for no text
+    return gpt2.HEADER.unpack_from(checkpoint.read_bytes(), len(gpt2.MAGIC))[9]
 
 
 def pytorch_losses(seed, dtype, rate):
@@ -101,15 +92,17 @@ def test_lesson_35_reads_a_checkpoint_of_format_1():
     assert 'prompt: "123+456="' in outcome.text
 
 
-def test_a_text_saved_on_windows_is_learnt_as_the_plain_one(tmp_path):
+def test_a_text_saved_on_windows_trains_the_same_model(tmp_path):
     text = "Zwölf Boxkämpfer\njagen Viktor\n" * 3
-    windows, saved = tmp_path / "windows.txt", tmp_path / "saved.gpt2"
-    windows.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    outcome = passed(
-        LESSON, *TINY, "--text", windows, "--save", saved, "--context", "16", "--steps", "1"
-    )
-    assert 'sample: "Zwöl' in outcome.text
-    assert text_checksum_in(saved) == zlib.crc32(text.encode())
+    (tmp_path / "plain.txt").write_bytes(text.encode())
+    (tmp_path / "windows.txt").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    for name in ("plain", "windows"):
+        files = ("--text", tmp_path / f"{name}.txt", "--save", tmp_path / f"{name}.gpt2")
+        outcome = passed(
+            LESSON, *TINY, *files, "--context", "16", "--steps", "1", "--deterministic"
+        )
+        assert 'sample: "Zwöl' in outcome.text
+    assert (tmp_path / "plain.gpt2").read_bytes() == (tmp_path / "windows.gpt2").read_bytes()
 
 
 @pytest.mark.parametrize(
