@@ -11,7 +11,7 @@ from course.transcripts.transcript import Transcript
 
 
 def _ran(page: Page, recorded: Transcript) -> str:
-    return page.link("**ran**", recorded.path) + STALE * recorded.stale
+    return page.link_to_run("**ran**", recorded)
 
 
 def _planned(result: Result | None, lesson: Lesson, profile: Profile) -> str:
@@ -43,7 +43,7 @@ def _version_cell(page: Page, lesson: Lesson, version: str, result: Result | Non
     if passed := [each for each in found if each.passed]:
         return _ran(page, min(passed, key=lambda each: each.stale))
     if found:
-        return page.link("skipped", found[0].path) + STALE * found[0].stale
+        return page.link_to_run("skipped", found[0])
     return _planned(result, lesson, profiles.find(profiles.DEFAULT))
 
 

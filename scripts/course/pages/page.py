@@ -8,6 +8,7 @@ from pathlib import Path
 
 from course import lessons
 from course.lessons import Lesson
+from course.transcripts.transcript import Transcript
 
 # Beside a figure whose code has changed since it was recorded. Adding it needs no GPU.
 STALE = " **(stale)**"
@@ -40,6 +41,9 @@ class Page:
 
     def link(self, text: str, target: Path) -> str:
         return f"[{text}]({os.path.relpath(target, self.path.parent)})"
+
+    def link_to_run(self, text: str, recorded: Transcript) -> str:
+        return self.link(text, recorded.path) + STALE * recorded.stale
 
     def picture(self, name: str, caption: str, content: str, draw: Callable[[], str]) -> str:
         self.pictures.append(Picture(self.path.parent / f"{name}.svg", content, draw))

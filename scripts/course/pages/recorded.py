@@ -5,7 +5,7 @@ import math
 import re
 
 from course.pages import charts
-from course.pages.page import STALE, Page, markdown_table
+from course.pages.page import Page, markdown_table
 from course.transcripts import transcript
 from course.transcripts.transcript import Transcript
 from course.verdict import CourseError
@@ -26,7 +26,7 @@ def _transcript(page: Page, lesson: str | None, run: str | None) -> Transcript:
 
 def _cited(page: Page, source: Transcript, text: str) -> str:
     where = f"{source.header['gpu']}, cuDNN {source.header['cudnn runtime']}"
-    return f"{text}\n\n<sub>Recorded on {page.link(where, source.path)}{STALE * source.stale}</sub>"
+    return f"{text}\n\n<sub>Recorded on {page.link_to_run(where, source)}</sub>"
 
 
 def output(page: Page, *patterns: str, lesson: str | None = None, run: str | None = None) -> str:

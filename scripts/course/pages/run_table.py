@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from course import lessons, paths
-from course.pages.page import STALE, Page, markdown_table
+from course.pages.page import Page, markdown_table
 from course.transcripts.transcript import Transcript
 
 
@@ -12,7 +12,7 @@ def _cell(page: Page, path: Path) -> str:
         return "-"
     recorded = Transcript.read(path)
     word = "clean" if path.parent.name == "memcheck" else "passed"
-    return page.link(word if recorded.passed else "skipped", path) + STALE * recorded.stale
+    return page.link_to_run(word if recorded.passed else "skipped", recorded)
 
 
 def table(page: Page) -> str:
