@@ -112,6 +112,13 @@ def test_rounding_matches_pytorch_and_its_stated_bound(cudnn_id, dtype, numbers)
     assert (np.abs(np.subtract(rounded, numbers)) <= roundoff * np.abs(numbers) + underflow).all()
 
 
+def test_int64_holds_large_numbers_exactly_and_saturates():
+    cudnn_int64, numbers = 10, [2.0**53 - 1, -3.0, 2.5, 1e30, -1e30]
+    answer = probe("harness", "round", cudnn_int64, text=hex_floats(numbers))
+    _, _, *rounded = map(float.fromhex, answer.split())
+    assert rounded == [2**53 - 1, -3, 2, 2**63, -(2**63)]
+
+
 def test_kahan_sum_keeps_what_a_plain_sum_loses():
     numbers = [1.0] + [2.0**-60] * 4096
     assert np.cumsum(numbers)[-1] == 1.0

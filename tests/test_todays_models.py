@@ -93,9 +93,9 @@ def test_blackwells_formats_replay_and_blocks_help_only_the_narrow_ones():
 
 
 def test_the_replay_refuses_an_int32_token_index():
-    outcome = run_edited(
-        "int32-index", "31", "'i', CUDNN_DATA_INT64", "'i', CUDNN_DATA_INT32", *NO_GPU
-    )
+    narrow = 'lesson.input("index", CUDNN_DATA_INT32, packed({1, layer.shape.m, 1}), '
+    narrow += "layer.tokenIndex.read())"
+    outcome = run_edited("int32-index", "31", "layer.tokenIndex", narrow, *NO_GPU)
     if outcome.word == "SKIP":
         pytest.skip(outcome.verdict.detail)
     assert outcome.word == "FAIL"

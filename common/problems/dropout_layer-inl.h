@@ -1,7 +1,6 @@
 // The definitions for dropout_layer.h.
 #pragma once
 
-#include <span>
 #include "../cudnn/core/inline.h"
 #include "attention_limits.h"
 #include "dropout_layer.h"
@@ -26,34 +25,17 @@ COURSE_INLINE DropoutOptions dropoutFlags(Flags& flags) {
           flags.integer("seed", 2026, 0, int64_t{1} << 53, "of the mask"), forwardOnly};
 }
 
-COURSE_INLINE DeviceCounter::DeviceCounter(Lesson& lesson, const std::string& name, int64_t value)
-    : memory_(lesson.buffer(name, sizeof value)) {
-  set(value);
-}
-
-COURSE_INLINE int64_t DeviceCounter::value() const {
-  int64_t number = 0;
-  std::memcpy(&number, memory_->read(0, sizeof number).data(), sizeof number);
-  return number;
-}
-
-COURSE_INLINE void DeviceCounter::set(int64_t value) const {
-  const auto bytes = std::as_bytes(std::span(&value, 1));
-  memory_->write(0, {bytes.begin(), bytes.end()});
-}
-
-COURSE_INLINE Descriptor DeviceCounter::describe(int64_t uid,
-                                                 std::vector<Binding>& bindings) const {
-  bindings.push_back({uid, memory_->data()});
-  return tensor(uid, CUDNN_DATA_INT64, packed({1, 1, 1, 1}));
+inline DeviceTensor oneInteger(Lesson& lesson, const std::string& name, int64_t value) {
+  const Dims one = {1, 1, 1, 1};
+  return lesson.input(name, CUDNN_DATA_INT64, packed(one), Array(one, double(value)));
 }
 
 COURSE_INLINE DropoutLayer::DropoutLayer(Lesson& lesson, const DropoutOptions& options)
     : AttentionTensors(guardedLayer(lesson, options.shape, options.type)),
       keep(options.keep),
       mask(lesson.output("mask", CUDNN_DATA_FLOAT, packed(shape.scores()))),
-      seed(lesson, "seed", options.seed),
-      offset(lesson, "offset", 0),
+      seed(oneInteger(lesson, "seed", options.seed)),
+      offset(oneInteger(lesson, "offset", 0)),
       stored(read()) {}
 
 // Calls visit(position) for the scores that the causal mask leaves. The kernel may skip the others.

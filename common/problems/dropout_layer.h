@@ -17,21 +17,6 @@ struct DropoutOptions {
 
 DropoutOptions dropoutFlags(Flags& flags);
 
-// One int64 in device memory.
-class DeviceCounter {
- public:
-  DeviceCounter(Lesson& lesson, const std::string& name, int64_t value);
-
-  int64_t value() const;
-  void set(int64_t value) const;
-
-  // Also adds its address to the `bindings` for a variant pack.
-  Descriptor describe(int64_t uid, std::vector<Binding>& bindings) const;
-
- private:
-  std::shared_ptr<Buffer> memory_;
-};
-
 struct DropoutLayer : AttentionTensors {
   // Throws NoEngine if the guard refuses the shape.
   DropoutLayer(Lesson& lesson, const DropoutOptions& options);
@@ -50,7 +35,7 @@ struct DropoutLayer : AttentionTensors {
 
   double keep;
   DeviceTensor mask;
-  DeviceCounter seed, offset;
+  DeviceTensor seed, offset;  // one int64 each
   AttentionInputs stored;
   Array taken;  // 0 wherever the causal mask hides the key
   AttentionExpected expected;

@@ -54,17 +54,11 @@ COURSE_INLINE NumericalNotes notesOf(const std::vector<BoundPlan>& plans) {
   return notes;
 }
 
-inline DeviceTensor indexTensor(Lesson& lesson, const std::string& name, const Dims& dims,
-                                const Dims& numbers) {
+inline DeviceTensor indexTensor(Lesson& lesson, const std::string& name, cudnnDataType_t type,
+                                const Dims& dims, const Dims& numbers) {
   Array values(dims);
   values.values.assign(numbers.begin(), numbers.end());
-  return lesson.input(name, CUDNN_DATA_INT32, packed(dims), values);
-}
-
-inline Dims widened(const Dims& numbers) {
-  Dims halves;
-  for (const int64_t number : numbers) halves.insert(halves.end(), {number, 0});
-  return halves;
+  return lesson.input(name, type, packed(dims), values);
 }
 
 inline Array rowsOf(const Array& tokens, const Dims& wanted) {
@@ -86,8 +80,10 @@ COURSE_INLINE ExpertLayer::ExpertLayer(Lesson& lesson, const ExpertOptions& opti
       weights(lesson.input("weights", tokens.type(),
                            transposed(packed({options.experts, shape.n, shape.k}), 1, 2),
                            uniform({options.experts, shape.k, shape.n}, kWeightSeed))),
-      firstRows(indexTensor(lesson, "first rows", {options.experts, 1, 1}, sorted.firstRows)),
-      tokenIndex(indexTensor(lesson, "token index", {1, shape.m, 2}, widened(sorted.tokens))),
+      firstRows(indexTensor(lesson, "first rows", CUDNN_DATA_INT32, {options.experts, 1, 1},
+                            sorted.firstRows)),
+      tokenIndex(
+          indexTensor(lesson, "token index", CUDNN_DATA_INT64, {1, shape.m, 1}, sorted.tokens)),
       output(lesson.output("output", tokens.type(), packed({1, shape.m, shape.n}))),
       choices_({options.shape.m, options.topK}) {
   std::vector<ExpertRow> rows;

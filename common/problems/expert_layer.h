@@ -43,7 +43,7 @@ class ExpertLayer {
   DeviceTensor tokens, sortedTokens;
   DeviceTensor weights;  // (E, K, N), each matrix column-major, as PyTorch keeps a linear layer's
   DeviceTensor firstRows;
-  DeviceTensor tokenIndex;  // R numbers of int64, each held as its low and its high int32
+  DeviceTensor tokenIndex;  // int64 (1, R, 1)
   DeviceTensor output;
 
  private:

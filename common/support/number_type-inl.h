@@ -20,7 +20,8 @@ COURSE_INLINE const NumberType& numberType(cudnnDataType_t id) {
       numberTypeOf<__nv_fp8_e4m3>(CUDNN_DATA_FP8_E4M3, {"e4m3", "fp8", "float8_e4m3fn"}, 0x1p-4,
                                   0x1p-10),
       numberTypeOf<int8_t>(CUDNN_DATA_INT8, {"int8"}, 0, 0.5),
-      numberTypeOf<int32_t>(CUDNN_DATA_INT32, {"int32"}, 0, 0.5)};
+      numberTypeOf<int32_t>(CUDNN_DATA_INT32, {"int32"}, 0, 0.5),
+      numberTypeOf<int64_t>(CUDNN_DATA_INT64, {"int64"}, 0, 0.5)};  // exact up to 2^53
   for (const NumberType& type : types) {
     if (type.id == id) return type;
   }

@@ -35,11 +35,14 @@ struct NumberType {
 
 template <class T>
 void storeNumber(double value, std::byte* to) {
+  T stored{};
   if constexpr (std::is_integral_v<T>) {  // round to even and saturate, as cuDNN does
     using Limits = std::numeric_limits<T>;
-    value = std::fmin(std::fmax(std::nearbyint(value), Limits::min()), Limits::max());
+    const long double whole = std::nearbyint(value);  // a double cannot hold the largest int64
+    stored = T(std::fminl(std::fmaxl(whole, Limits::min()), Limits::max()));
+  } else {
+    stored = T(value);
   }
-  const T stored(value);
   std::memcpy(to, &stored, sizeof stored);
 }
 

@@ -80,8 +80,7 @@ Forward forward(Lesson& lesson, const Target& target, DropoutLayer& layer, bool 
   const Descriptor q = wiring.reads('q', layer.q), kT = wiring.readsTransposed('k', layer.k);
   const Descriptor v = wiring.reads('v', layer.v), o = wiring.writes('o', layer.o);
   const Descriptor stats = wiring.writes('l', *layer.stats);
-  const Descriptor seed = layer.seed.describe('s', graph.constants);
-  const Descriptor offset = layer.offset.describe('f', graph.constants);
+  const Descriptor seed = wiring.reads('s', layer.seed), offset = wiring.reads('f', layer.offset);
   const Descriptor mask =
       visible ? wiring.writes('M', layer.mask) : graph.edge(CUDNN_DATA_FLOAT, shape.scores());
 
@@ -124,8 +123,7 @@ void backward(Lesson& lesson, const Target& target, const DropoutLayer& layer) {
   const Descriptor o = wiring.reads('o', layer.o), stats = wiring.reads('l', *layer.stats);
   const Descriptor dO = wiring.reads('g', gradients.dO), r = wiring.writes('r', gradients.rowSums);
   const Descriptor accumulator = wiring.writes('a', gradients.accumulator);
-  const Descriptor seed = layer.seed.describe('s', graph.constants);
-  const Descriptor offset = layer.offset.describe('f', graph.constants);
+  const Descriptor seed = wiring.reads('s', layer.seed), offset = wiring.reads('f', layer.offset);
 
   const Descriptor mask = graph.edge(CUDNN_DATA_FLOAT, shape.scores());
   graph.operations.push_back(randomMask(layer.keep, seed, offset, mask));
@@ -152,13 +150,14 @@ void redraw(Lesson& lesson, const DropoutLayer& layer, const BoundPlan& visible)
   visible.run();
   lesson.require(layer.shareOfSameBits() == 1, "the same seed and offset give the same bits");
 
-  const int64_t offset = layer.offset.value();
-  layer.offset.set(offset + elementCount(layer.shape.scores()));  // past all that a step can draw
+  const Array offset = layer.offset.read();
+  const auto drawsInAStep = double(elementCount(layer.shape.scores()));
+  layer.offset.write(Array(offset.dims, offset[0] + drawsInAStep));
   visible.run();
   const double byChance = std::pow(layer.keep, 2) + std::pow(1 - layer.keep, 2);
   layer.requireShare(lesson, "bits that another offset leaves alone", layer.shareOfSameBits(),
                      byChance);
-  layer.offset.set(offset);
+  layer.offset.write(offset);
 }
 
 void walk(Lesson& lesson, const DropoutOptions& options) {

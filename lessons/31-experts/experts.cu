@@ -73,10 +73,8 @@ Table::Row grouped(Lesson& lesson, const Target& target, const ExpertLayer& laye
       .weights = wiring.reads('w', layer.weights),
       .firstRows = wiring.reads('f', layer.firstRows),
       .output = wiring.writes('y', layer.output)};
-  if (gathers) {  // cuDNN 9.19 also accepts an int32 index, but its kernel reads that as int64 too
-    tensors.tokenIndex = tensor('i', CUDNN_DATA_INT64, packed({1, layer.shape.m, 1}));
-    wiring.inputs.push_back({'i', layer.tokenIndex});
-  }
+  // The index is int64. cuDNN 9.19 also accepts int32, but its kernel reads that as int64 too.
+  if (gathers) tensors.tokenIndex = wiring.reads('i', layer.tokenIndex);
 
   // 2. One operation for all the experts.
   const Descriptor graph = operationGraph(target, {groupedMatmul(tensors)});
