@@ -264,6 +264,10 @@ def test_a_long_or_broken_value_leaves_the_output_valid(flag, value):
     assert ("\ufffd" in text) == isinstance(value, bytes)
 
 
+def test_json_text_has_the_short_escapes():
+    assert probe("explain_text", "json", text='say "a\\b"\n') == '"say \\"a\\\\b\\""\n'
+
+
 def test_text_is_valid_utf8_whatever_went_in():
     valid = ['a"\\\x01', "é€😀", "\x7f\x80\u07ff\u0800\ud7ff\ue000\uffff\U00010000\U0010ffff"]
     overlong = [b"\xc0\x80", b"\xe0\x9f\xbf", b"\xf0\x8f\xbf\xbf"]

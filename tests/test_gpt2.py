@@ -67,6 +67,7 @@ def test_each_prompt_of_a_batch_goes_on_as_it_would_alone(transformers, tiny):
     outcome = passed(LESSON, "--model", str(tiny), *flags, "--new", "4")
     prompts = [each.replace("\r\n", "\n") for each in PROMPTS]
     assert printed(outcome, "prompt") == prompts
+    assert r'prompt: "say \"hi\";\n日本"' in outcome.lines
     expected = [greedy_text(transformers, tiny, each, 4) for each in prompts]
     assert printed(outcome, "continuation") == expected
 

@@ -17,12 +17,7 @@ inline std::string spelled(const Checkpoint& model, const Dims& tokens) {
     text += piece;
     if (piece == "<|endoftext|>") break;
   }
-  std::string quoted = jsonString(text);
-  for (const auto& [code, shorter] : {std::pair{"\\u000a", "\\n"}, std::pair{"\\u0022", "\\\""}}) {
-    for (size_t at = 0; (at = quoted.find(code, at)) != std::string::npos;)
-      quoted.replace(at, 6, shorter);
-  }
-  return quoted;
+  return jsonString(text);
 }
 
 }  // namespace course::gpt2

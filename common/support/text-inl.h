@@ -37,6 +37,12 @@ inline std::string validUtf8(const std::string& text) {
   return valid;
 }
 
+inline std::string escapedForJson(char c) {
+  if (c == '\n') return "\\n";
+  if (c == '"' || c == '\\') return {'\\', c};
+  return static_cast<unsigned char>(c) < ' ' ? formatted("\\u%04x", c) : std::string(1, c);
+}
+
 }  // namespace text_detail
 
 COURSE_INLINE std::string formatted(const char* pattern, ...) {
@@ -85,10 +91,7 @@ COURSE_INLINE std::string joined(const std::vector<std::string>& parts,
 
 COURSE_INLINE std::string jsonString(const std::string& text) {
   std::string quoted = "\"";
-  for (const char c : text_detail::validUtf8(text)) {
-    const bool plain = static_cast<unsigned char>(c) >= ' ' && c != '"' && c != '\\';
-    quoted += plain ? std::string(1, c) : formatted("\\u%04x", c);
-  }
+  for (const char c : text_detail::validUtf8(text)) quoted += text_detail::escapedForJson(c);
   return quoted + "\"";
 }
 
