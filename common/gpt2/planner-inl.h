@@ -23,7 +23,7 @@ COURSE_INLINE Planner::Planner(Lesson& lesson, const Target& target, const Plann
       policy_{.deterministic = planning.deterministic, .candidates = tunes_ ? 8 : 1},
       cache_(target, 256, planFolder(lesson.gpu()),
              [](const std::string& warning) { std::printf("warning: %s\n", warning.c_str()); }),
-      workspace_(newWorkspace()) {
+      workspace_(guardedWorkspace(lesson)) {
   // With no GPU, the heuristics of 9.10 to 9.14 divide by zero for a small and deep matmul.
   if (target.profile() && cudnnGetVersion() < 91900)
     throw Skip("planning GPT-2 without a GPU needs cuDNN 9.19 or newer");
@@ -101,7 +101,7 @@ inline std::vector<DeviceTensor> endsOf(const std::vector<BoundTensor>& outputs)
 
 COURSE_INLINE Plan Planner::tuned(const Step& step) const {
   takeGpuAlone();
-  SharedWorkspace workspace = newWorkspace();
+  SharedWorkspace workspace = guardedWorkspace(*lesson_);
   const Measure measure = [&](const Plan& plan) {
     const ReadyPlan trial = workspace.bind(plan, bindingsOf(step, plan));
     const Launch launch = [&] { execute(trial); };
@@ -133,13 +133,6 @@ COURSE_INLINE Plan Planner::tuned(const Step& step) const {
     return relativeError(resultsOf(plan), trusted) <= 6 * numberType(kType).roundoff;
   };
   return holdFinals(tuning, measure, agrees).winner;
-}
-
-COURSE_INLINE SharedWorkspace Planner::newWorkspace() const {
-  return SharedWorkspace([lesson = lesson_](int64_t bytes) {
-    const std::shared_ptr<Buffer> guarded = lesson->buffer("workspace", bytes);
-    return std::shared_ptr<void>(guarded, guarded->data());
-  });
 }
 
 }  // namespace course::gpt2

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../cudnn/plan_cache.h"
-#include "../cudnn/shared_workspace.h"
+#include "../run/guarded_workspace.h"
 #include "step.h"
 
 namespace course::gpt2 {
@@ -30,8 +30,6 @@ class Planner {
   PlanKey keyOfStep(const Step& step) const;
 
   Plan tuned(const Step& step) const;
-
-  SharedWorkspace newWorkspace() const;
 
   Lesson* lesson_;
   const Target* target_;

@@ -12,7 +12,8 @@ COURSE_INLINE Network::Network(const Session& session, std::vector<Step> steps)
   if (gpu.present() && std::ranges::any_of(steps_, &Step::forks)) side_.emplace(gpu.stream());
 
   // One workspace for each stream, since only plans on different streams overlap.
-  SharedWorkspace main = session.newWorkspace(), beside = session.newWorkspace();
+  SharedWorkspace main = guardedWorkspace(session.lesson);
+  SharedWorkspace beside = guardedWorkspace(session.lesson);
   for (const Step& step : steps_) {
     if (step.plan) (forks(step) ? beside : main).reserve(*step.plan);
   }

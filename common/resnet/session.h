@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../cudnn/plan_cache.h"
-#include "../cudnn/shared_workspace.h"
+#include "../run/guarded_workspace.h"
 #include "figures.h"
 #include "layer_steps.h"
 
@@ -28,13 +28,6 @@ struct Session {
     const CachedPlan cached = cache.get(key, build);
     ++plansFrom[cached.source];
     return cached.plan;
-  }
-
-  SharedWorkspace newWorkspace() const {
-    return SharedWorkspace([this](int64_t bytes) {
-      const std::shared_ptr<Buffer> guarded = lesson.buffer("workspace", bytes);
-      return std::shared_ptr<void>(guarded, guarded->data());
-    });
   }
 };
 

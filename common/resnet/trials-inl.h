@@ -11,7 +11,8 @@ COURSE_INLINE void rehearse(const Session& session, const Step& step) {
   if (!gpu.present()) return;
   if (step.ownKernel) step.ownKernel();
   if (!step.plan) return;
-  const ReadyPlan ready = session.newWorkspace().bind(*step.plan, step.convolution->bindings());
+  const ReadyPlan ready =
+      guardedWorkspace(session.lesson).bind(*step.plan, step.convolution->bindings());
   ready.execute(session.target.handle());
   COURSE_CHECK(cudaStreamSynchronize(gpu.stream()));
 }
@@ -48,7 +49,7 @@ COURSE_INLINE Judge judgeOf(const Session& session, const Step& step) {
   if (!gpu.present()) return {unmeasured, {}};
   if (step.ownKernel) step.ownKernel();  // it writes the plan's input
 
-  const auto scratch = std::make_shared<SharedWorkspace>(session.newWorkspace());
+  const auto scratch = std::make_shared<SharedWorkspace>(guardedWorkspace(session.lesson));
   const Measure measure = [&session, &step, scratch](const Plan& plan) {
     const ReadyPlan trial = scratch->bind(plan, step.convolution->bindings());
     session.memory.sample();
