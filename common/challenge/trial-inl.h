@@ -38,10 +38,7 @@ COURSE_INLINE NumericalNotes ChallengeTrial::run(const Operations& operations,
                                                  const std::vector<Binding>& byValue) {
   printTensors();
   if (operations.empty()) throw std::runtime_error("your function gives no operations yet");
-  // Only such an engine has a derived bound for every filter.
-  const auto sumsProducts = [](const EngineConfig& config) {
-    return !usesTransform(config.numericalNotes);
-  };
+  // Only an engine that sums the products has a derived bound for every filter.
   const Plan plan = firstPlan(target_, operationGraph(target_, operations), sumsProducts);
   run(plan, byValue);
   return plan.config.numericalNotes;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/notes.h"
 #include "target.h"
 
 namespace course {
@@ -61,6 +62,11 @@ inline bool keepsFp32(const EngineConfig& config) {
 #endif
   return !config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) &&
          !config.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
+}
+
+// Neither Winograd nor FFT.
+inline bool sumsProducts(const EngineConfig& config) {
+  return !usesTransform(config.numericalNotes);
 }
 
 inline bool anyEngine(const EngineConfig& /*config*/) { return true; }

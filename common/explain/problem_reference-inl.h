@@ -25,8 +25,7 @@ COURSE_INLINE bool boundCovers(const Problem& problem, const EngineConfig& confi
   if (problem.kind != Kind::kDgrad && problem.kind != Kind::kWgrad) return true;
   const bool roundsOften =
       !isDeterministic(config) || config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
-  return !usesTransform(config.numericalNotes) &&
-         (problem.type == CUDNN_DATA_FLOAT || !roundsOften);
+  return sumsProducts(config) && (problem.type == CUDNN_DATA_FLOAT || !roundsOften);
 }
 
 COURSE_INLINE ProblemData::ProblemData(Lesson& lesson, const Problem& problem,
@@ -66,7 +65,7 @@ COURSE_INLINE Expected ProblemData::expected(const NumericalNotes& notes) const 
 
 COURSE_INLINE bool ProblemData::missIsProof(const EngineConfig& config) const {
   if (boundCovers(problem_, config)) return true;
-  return onSigns_ && sums_ && !usesTransform(config.numericalNotes) &&
+  return onSigns_ && sums_ && sumsProducts(config) &&
          double(sums_->length) * numberType(problem_.type).roundoff <= 1;
 }
 

@@ -37,7 +37,7 @@ COURSE_INLINE void printFilters(const std::vector<Plan>& ranked, int64_t workspa
       {"no tensor cores", keepsFp32},
       {"only Winograd", [](Config c) { return c.has(CUDNN_NUMERICAL_NOTE_WINOGRAD); }},
       {"only FFT", [](Config c) { return c.has(CUDNN_NUMERICAL_NOTE_FFT); }},
-      {"neither of those", [](Config c) { return !usesTransform(c.numericalNotes); }},
+      {"neither of those", sumsProducts},
       {formatted("workspace up to %ld", workspaceCap), fits}};
 
   Table table("Filters", {"filter", "configurations left", "first engine"});

@@ -10,7 +10,7 @@ COURSE_INLINE LayerCandidates layerCandidates(const Target& target, const Descri
                                               const PlanPolicy& policy) {
   LayerCandidates candidates;
   for (const EngineConfig& config : configsUnder(target, graph, policy)) {
-    if (usesTransform(config.numericalNotes)) continue;  // their error has no derived bound
+    if (!sumsProducts(config)) continue;  // Winograd and FFT have no derived bound
     const bool compiled = config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
     (compiled ? candidates.compiled : candidates.precompiled).push_back(config);
   }

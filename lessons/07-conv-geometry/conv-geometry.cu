@@ -63,9 +63,6 @@ Array flipped(Array w) {
   return w;
 }
 
-// Winograd and FFT engines cannot pass the exact check, which is what finds a misplaced tap.
-bool direct(const EngineConfig& config) { return !usesTransform(config.numericalNotes); }
-
 Table::Row runForm(Lesson& lesson, const Target& target, const Form& form, cudnnDataType_t type,
                    Flags::LayoutMaker layout) {
   const auto& [name, shape, mode] = form;
@@ -85,8 +82,9 @@ Table::Row runForm(Lesson& lesson, const Target& target, const Form& form, cudnn
   // 3. The geometry decides how many configurations the heuristics offer.
   const size_t offered = allConfigs(target, graph).size();
 
-  // 4. The first direct one that builds becomes the plan, and gets its workspace.
-  const BoundPlan plan(lesson, target, firstPlan(target, graph, direct), {x, w}, {y});
+  // 4. The first one that builds becomes the plan, and gets its workspace. Winograd and FFT engines
+  //    are left out: they cannot pass the exact check, which is what finds a misplaced tap.
+  const BoundPlan plan(lesson, target, firstPlan(target, graph, sumsProducts), {x, w}, {y});
 
   std::optional<double> microseconds;
   for (const bool exact : {false, true}) {
@@ -132,7 +130,7 @@ void walk(Lesson& lesson, const Options& options) {
   const auto& [shape, type, layout] = options.problem;
   if (type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
   const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  if (options.sweep > 0) return sweepForward(lesson, target, options.sweep, geometry, direct);
+  if (options.sweep > 0) return sweepForward(lesson, target, options.sweep, geometry, sumsProducts);
 
   const Form own = {"yours", shape, options.flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION};
   Table table("Forms of convolution", {"form", "y", "MFLOP", "configurations", "engine", "µs"});

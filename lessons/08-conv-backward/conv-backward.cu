@@ -70,7 +70,7 @@ ConfigFilter sumsInFp32(cudnnDataType_t output) {
   return [output](const EngineConfig& config) {
     const bool splitsInOutput = config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) ||
                                 config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
-    return !usesTransform(config.numericalNotes) && (output == CUDNN_DATA_FLOAT || !splitsInOutput);
+    return sumsProducts(config) && (output == CUDNN_DATA_FLOAT || !splitsInOutput);
   };
 }
 

@@ -42,9 +42,6 @@ std::vector<Job> weightGradientJobs() {
           {"TF32 deterministic", {.deterministic = true, .candidates = 8}}};
 }
 
-// Lesson 08 has no bound for a weight gradient by Winograd or FFT.
-bool hasBound(const EngineConfig& config) { return !usesTransform(config.numericalNotes); }
-
 // dw sums over the whole batch, which is split between thread blocks. It is fp32 here, where the
 // bound holds for any order of addition: a nondeterministic result is still a right one.
 void weightGradient(Lesson& lesson, const Target& target, const Options& options) {
@@ -75,8 +72,8 @@ void weightGradient(Lesson& lesson, const Target& target, const Options& options
                      name + " admits no NONDETERMINISTIC engine");
     }
 
-    // 4. Plan: the fastest of those that are left.
-    const Plan plan = planUnder(target, graph, policy, trials, agree, hasBound);
+    // 4. Plan: the fastest of those that are left. Winograd and FFT have no bound here.
+    const Plan plan = planUnder(target, graph, policy, trials, agree, sumsProducts);
 
     // 5. Execute many times on the same inputs, and compare the bits.
     plans.emplace_back(name, BoundPlan(lesson, target, plan, inputs, outputs));
