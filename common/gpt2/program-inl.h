@@ -2,7 +2,6 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
-#include "../run/rest.h"
 #include "../run/steps.h"
 #include "../support/table.h"
 #include "program.h"
@@ -77,7 +76,6 @@ COURSE_INLINE void Program::checkEachStep(const std::string& title) const {
 }
 
 COURSE_INLINE double Program::time(const std::string& label) const {
-  rest(planner_->lesson().gpu());
   return planner_->lesson().time(label, [&] { runAll(); }).value();
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
-#include "../run/rest.h"
 #include "linear_layer.h"
 
 namespace course {
@@ -45,16 +44,11 @@ COURSE_INLINE void LayerForms::addFastest(const Descriptor& graph,
   std::vector<Plan> plans = {searched.plan()};
   plans.insert(plans.end(), cublasLtPlans.begin(), cublasLtPlans.end());
 
-  const Trials trials(*lesson_, *target_, layer_.inputs(), {layer_.y});
-  const Measure rested = [&](const Plan& plan) {
-    rest(lesson_->gpu());
-    return trials(plan);
-  };
-  const Tuning tuning = {searched.untuned().plan(), timedInTurns(plans, rested)};
+  Trials trials(*lesson_, *target_, layer_.inputs(), {layer_.y});
+  trials.restBeforeEach();
+  const Tuning tuning = {searched.untuned().plan(), timedInTurns(plans, trials)};
   printFinalists(plans, tuning.trials);
-  const PlanCheck agrees = [&](const Plan& plan) { return trials.agree(plan, tuning.heuristic); };
-  const Plan winner = holdFinals(tuning, rested, agrees).winner;
-  rest(lesson_->gpu());
+  const Plan winner = trials.finals(tuning).winner;
   searched.untuned().time("tuned, untuned");
   addRow("tuned", bind(layer_, winner), Gelu::kTanh);
 }
@@ -95,7 +89,6 @@ COURSE_INLINE void LayerForms::addRow(const std::string& name, const BoundPlan& 
 
   std::string fit = "-";
   if (checked.judged()) fit = nearerFormula(biased, checked.result) == Gelu::kErf ? "erf" : "tanh";
-  rest(lesson_->gpu());
   table_.add({name, matmulEngineOf(bound.plan()), std::to_string(bound.plan().workspaceBytes), fit,
               cell(bound.time(name))});
 }

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
-#include "../cudnn/core/notes.h"
 #include "../cudnn/graph.h"
 #include "../cudnn/matmul.h"
 #include "../cudnn/pointwise.h"
-#include "../run/rest.h"
 #include "../run/tuned_plan.h"
 #include "../support/table.h"
 #include "planned_steps.h"
@@ -16,17 +14,14 @@ namespace course {
 COURSE_INLINE PlannedStep StepPlanner::plan(const std::string& name,
                                             const std::vector<Descriptor>& operations,
                                             const Wiring& wiring) const {
-  const ConfigFilter direct = [](const EngineConfig& config) {
-    return !usesTransform(config.numericalNotes);
-  };
   const auto& [inputs, outputs, scalars] = wiring;
   const Descriptor graph = operationGraph(*target_, operations);
   if (!tune_) {
-    const Plan first = firstPlan(*target_, graph, direct);
+    const Plan first = firstPlan(*target_, graph, sumsProducts);
     return {name, {*lesson_, *target_, first, inputs, outputs, scalars}};
   }
-  const BoundPlan tuned = tunedPlan(*lesson_, *target_, graph, inputs, outputs, scalars, direct,
-                                    {.milliseconds = 1000});
+  const BoundPlan tuned = tunedPlan(*lesson_, *target_, graph, inputs, outputs, scalars,
+                                    sumsProducts, {.milliseconds = 1000});
   tuned.run();  // so that the next step is tuned on real data
   return {name, tuned};
 }
@@ -59,12 +54,10 @@ COURSE_INLINE std::optional<double> timeAll(Lesson& lesson, const std::string& l
                                             const PlannedSteps& steps) {
   const auto tuned = [](const PlannedStep& step) { return &step.bound.untuned() != &step.bound; };
   if (std::ranges::any_of(steps, tuned)) {
-    rest(lesson.gpu());
     lesson.time(label + ", untuned", [&] {
       for (const PlannedStep& step : steps) step.bound.untuned().launch();
     });
   }
-  rest(lesson.gpu());
   return lesson.time(label, [&] {
     for (const PlannedStep& step : steps) step.bound.launch();
   });

@@ -98,7 +98,7 @@ COURSE_INLINE void Lesson::dump(const std::string& operation, const Attributes& 
 
 COURSE_INLINE std::optional<double> Lesson::time(const std::string& label, const Launch& launch) {
   if (!gpu_.present()) return std::nullopt;
-  const double microseconds = medianMicroseconds(gpu_.stream(), launch);
+  const double microseconds = restedMicroseconds(gpu_.stream(), launch);
   dump_.addTiming(label, microseconds);
   return microseconds;
 }

@@ -1,6 +1,9 @@
 // The definitions for timing.h.
 #pragma once
 
+#include <chrono>
+#include <thread>
+
 #include "../cudnn/core/inline.h"
 #include "timing.h"
 
@@ -57,6 +60,13 @@ COURSE_INLINE double medianMicroseconds(cudaStream_t stream, const Launch& launc
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
+}
+
+COURSE_INLINE double restedMicroseconds(cudaStream_t stream, const Launch& launch, int samples) {
+  constexpr double kLongMicroseconds = 100;
+  constexpr std::chrono::milliseconds kRest(300);
+  if (eventMicroseconds(stream, launch) > kLongMicroseconds) std::this_thread::sleep_for(kRest);
+  return medianMicroseconds(stream, launch, samples);
 }
 
 }  // namespace course

@@ -24,6 +24,10 @@ CapturedLaunches captureRepeats(cudaStream_t stream, const Launch& launch, int r
 // scripts/course/bench/timing.py times PyTorch in the same way.
 double medianMicroseconds(cudaStream_t stream, const Launch& launch, int samples = 21);
 
+// The same, after a pause if the launch is long. Heavy work holds a card at its power limit, and
+// whatever is timed next runs at a lower clock. `make bench` gives PyTorch's peers the same pause.
+double restedMicroseconds(cudaStream_t stream, const Launch& launch, int samples = 21);
+
 }  // namespace course
 
 #ifndef COURSE_COMPILED

@@ -39,7 +39,8 @@ COURSE_INLINE std::optional<double> Trials::operator()(const Plan& plan) const {
   if (!lesson_->gpu().present()) return std::nullopt;
   const BoundPlan trial(*lesson_, *target_, plan, inputs_, scratch(), byValue_);
   const Launch launch = [&] { trial.launch(); };
-  return medianMicroseconds(lesson_->gpu().stream(), launch, 5);
+  const auto measure = rests_ ? restedMicroseconds : medianMicroseconds;
+  return measure(lesson_->gpu().stream(), launch, 5);
 }
 
 COURSE_INLINE bool Trials::agree(const Plan& plan, const Plan& trusted) const {

@@ -13,6 +13,9 @@ class Trials {
   Trials(Lesson& lesson, const Target& target, const std::vector<BoundTensor>& inputs,
          const std::vector<BoundTensor>& outputs, const std::vector<Binding>& byValue = {});
 
+  // Slower, but fairer to plans so heavy that one would lower the clock for the next.
+  void restBeforeEach() { rests_ = true; }
+
   // As a Measure: the plan's time in microseconds, or nothing without a GPU.
   std::optional<double> operator()(const Plan& plan) const;
 
@@ -29,6 +32,7 @@ class Trials {
   const Target* target_;
   std::vector<BoundTensor> inputs_, outputs_;
   std::vector<Binding> byValue_;
+  bool rests_ = false;
 };
 
 // The ranked list, a knob search and the finals. Without a GPU there is nothing to measure, and
