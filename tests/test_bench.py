@@ -3,7 +3,7 @@
 import pytest
 
 from course import lessons, paths
-from course.bench import run
+from course.bench import peers, run
 from course.bench.case import Case, cases_of
 from course.bench.results import Results, Row, recorded, sources_of
 from course.pages import benchmark
@@ -81,10 +81,10 @@ def test_a_peer_that_solves_another_problem_is_not_timed():
     opened = dump.load(paths.ROOT / "tests/released/dump-format-1")
     problem = opened.cases[0]
     right = opened.tensor(problem.outputs[0].reference).half()
-    run.check_peer(opened, problem, {"y": right})
+    peers.check_peer(opened, problem, {"y": right})
     for wrong in (right.relu(), right * float("nan")):
         with pytest.raises(CourseError, match="off by"):
-            run.check_peer(opened, problem, {"y": wrong})
+            peers.check_peer(opened, problem, {"y": wrong})
 
 
 def test_cases_have_a_peer_and_a_name_of_their_own():

@@ -1,10 +1,13 @@
 """Recording: only what is stale, carrying on after a break, and turns on the GPU."""
 
+import fcntl
 import threading
 
 import pytest
+import torch
 
 from course import paths
+from course.bench import peers
 from course.goals import evidence
 from course.goals.request import Request
 from course.running import cross_check, process, turns
@@ -93,3 +96,29 @@ def test_a_lesson_that_takes_a_time_waits_until_it_is_alone():
         events.append("the other run ends")
     thread.join()
     assert events == ["sharing", "the other run ends", "alone"]
+
+
+def test_a_peer_leaves_the_gpu_while_it_compiles_and_runs_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(paths, "BUILD", tmp_path)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    taken = {}
+
+    def gpu_is_taken():
+        with (tmp_path / ".gpu.lock").open() as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def compiler(graph, _inputs):
+        def kernel(*inputs):
+            taken["running"] = gpu_is_taken()
+            return graph(*inputs)
+
+        taken["compiling"] = gpu_is_taken()
+        return kernel
+
+    with turns.alone() as turn, peers.away_while_compiling(turn):
+        torch.compile(lambda x: x + 1, backend=compiler)(torch.ones(1))
+    assert taken == {"compiling": False, "running": True}

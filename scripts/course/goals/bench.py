@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from course import paths
-from course.bench import run
+from course.bench import peers, run
 from course.bench.case import cases_of
 from course.bench.results import Results
 from course.goals.request import Request
@@ -38,9 +38,9 @@ def main(request: Request) -> int:
     if not jobs:
         print(Verdict("SKIP", "no benchmark case belongs to that lesson"))
         return 0
-    with run.timing_alone():
+    with peers.timing_alone():
         run.measure_ceilings(results)
-    with run.peer_process():
+    with peers.processes():
         failed = recording.run_jobs("bench", jobs, request.has("--stale"))
     print(benchmark.table_of(results))
     if failed:

@@ -22,3 +22,12 @@ def shared() -> contextlib.AbstractContextManager[int]:
 
 def alone() -> contextlib.AbstractContextManager[int]:
     return _locked(fcntl.LOCK_EX)
+
+
+def leave(turn: int) -> None:
+    """Lets others have the GPU in the middle of a turn alone, until `rejoin`."""
+    fcntl.flock(turn, fcntl.LOCK_UN)
+
+
+def rejoin(turn: int) -> None:
+    fcntl.flock(turn, fcntl.LOCK_EX)

@@ -75,9 +75,11 @@ def run_jobs(goal: str, jobs: Sequence[Job], only_stale: bool) -> list[str]:
                 failed.append(job.name)
 
     groups = [list(group) for _, group in itertools.groupby(due, lambda job: job.lesson)]
+    # Those with the most jobs first, and among equals the later lessons, which take longer.
+    longest_first = sorted(groups, key=len)[::-1]
     with ThreadPoolExecutor(build.gpu_workers()) as pool:
         try:
-            list(pool.map(in_order, sorted(groups, key=len, reverse=True)))  # the longest first
+            list(pool.map(in_order, longest_first))
         finally:
             interrupted = True
     if not failed:
