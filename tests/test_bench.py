@@ -51,6 +51,13 @@ def test_losses_missed_targets_and_staleness_show(tmp_path):
     assert lost.endswith("| **0.90, slower** | **1, missed** |")
 
 
+def test_the_chart_names_the_card_only_to_tell_two_apart(tmp_path):
+    rows = [Row("a", 1, "peer", 2, 0.5), Row("a", 1, "untuned", 3, 0.5)]
+    h100, h200 = (Results(tmp_path / f"{card}-cudnn9.19.0", rows) for card in ("h100", "h200"))
+    assert benchmark.bars([h200]) == {"a vs peer": 2}
+    assert benchmark.bars([h100, h200]) == {"a vs peer (h100)": 2, "a vs peer (h200)": 2}
+
+
 @pytest.mark.parametrize(("untuned", "lost"), [(10.5, False), (9.8, False), (9.5, True)])
 def test_tuning_loses_only_beyond_the_noise(untuned, lost):
     assert Row("a", 10, "untuned", untuned, 1).tuning_lost == lost

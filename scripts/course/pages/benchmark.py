@@ -110,13 +110,19 @@ def headline(page: Page, *names: str) -> str:
     return "\n\n".join(_headline_of(page, recorded, names) for recorded in _recorded(names))
 
 
+def bars(machines: list[Results]) -> dict[str, float]:
+    """Each ratio under its label, which names the card only where there are several."""
+    ratios = {}
+    for recorded in machines:
+        card = f" ({recorded.folder.name.partition('-cudnn')[0]})" if len(machines) > 1 else ""
+        for row in recorded.rows:
+            if row.peer != UNTUNED:
+                ratios[f"{row.case} vs {row.peer}{card}"] = row.ratio
+    return ratios
+
+
 def chart(page: Page) -> str:
-    ratios = {
-        f"{row.case} vs {row.peer} ({recorded.folder.name.partition('-cudnn')[0]})": row.ratio
-        for recorded in _recorded()
-        for row in recorded.rows
-        if row.peer != UNTUNED
-    }
+    ratios = bars(_recorded())
     title = "Peer time over ours"
     stale = any(each.stale(row.case) for each in _recorded() for row in each.rows)
     picture = page.picture(
