@@ -3,6 +3,7 @@
 
 #include "../cudnn/core/inline.h"
 #include "attention_cases.h"
+#include "integer_input.h"
 
 namespace course {
 
@@ -38,9 +39,7 @@ COURSE_INLINE AttentionTensors AttentionCase::tensors(Lesson& lesson) const {
 
 COURSE_INLINE DeviceTensor AttentionCase::lengths(Lesson& lesson, const std::string& what,
                                                   const Dims& each) const {
-  Array array(shape.lengths());
-  array.values.assign(each.begin(), each.end());
-  return lesson.input(what + ", " + name, CUDNN_DATA_INT32, packed(array.dims), array);
+  return integerInput(lesson, what + ", " + name, CUDNN_DATA_INT32, shape.lengths(), each);
 }
 
 COURSE_INLINE AttentionShape withCausal(AttentionShape shape, Causal causal, int64_t window) {

@@ -4,6 +4,7 @@
 #include "../cudnn/core/inline.h"
 #include "attention_limits.h"
 #include "dropout_layer.h"
+#include "integer_input.h"
 
 namespace course {
 
@@ -25,17 +26,12 @@ COURSE_INLINE DropoutOptions dropoutFlags(Flags& flags) {
           flags.integer("seed", 2026, 0, int64_t{1} << 53, "of the mask"), forwardOnly};
 }
 
-inline DeviceTensor oneInteger(Lesson& lesson, const std::string& name, int64_t value) {
-  const Dims one = {1, 1, 1, 1};
-  return lesson.input(name, CUDNN_DATA_INT64, packed(one), Array(one, double(value)));
-}
-
 COURSE_INLINE DropoutLayer::DropoutLayer(Lesson& lesson, const DropoutOptions& options)
     : AttentionTensors(guardedLayer(lesson, options.shape, options.type)),
       keep(options.keep),
       mask(lesson.output("mask", CUDNN_DATA_FLOAT, packed(shape.scores()))),
-      seed(oneInteger(lesson, "seed", options.seed)),
-      offset(oneInteger(lesson, "offset", 0)),
+      seed(integerInput(lesson, "seed", CUDNN_DATA_INT64, {1, 1, 1, 1}, {options.seed})),
+      offset(integerInput(lesson, "offset", CUDNN_DATA_INT64, {1, 1, 1, 1}, {0})),
       stored(read()) {}
 
 // Calls visit(position) for the scores that the causal mask leaves. The kernel may skip the others.

@@ -4,6 +4,7 @@
 #include <numeric>
 #include "../cudnn/core/inline.h"
 #include "expert_layer.h"
+#include "integer_input.h"
 
 namespace course {
 
@@ -54,13 +55,6 @@ COURSE_INLINE NumericalNotes notesOf(const std::vector<BoundPlan>& plans) {
   return notes;
 }
 
-inline DeviceTensor indexTensor(Lesson& lesson, const std::string& name, cudnnDataType_t type,
-                                const Dims& dims, const Dims& numbers) {
-  Array values(dims);
-  values.values.assign(numbers.begin(), numbers.end());
-  return lesson.input(name, type, packed(dims), values);
-}
-
 inline Array rowsOf(const Array& tokens, const Dims& wanted) {
   const int64_t width = tokens.dims[2];
   Array rows({1, std::ssize(wanted), width});
@@ -80,10 +74,10 @@ COURSE_INLINE ExpertLayer::ExpertLayer(Lesson& lesson, const ExpertOptions& opti
       weights(lesson.input("weights", tokens.type(),
                            transposed(packed({options.experts, shape.n, shape.k}), 1, 2),
                            uniform({options.experts, shape.k, shape.n}, kWeightSeed))),
-      firstRows(indexTensor(lesson, "first rows", CUDNN_DATA_INT32, {options.experts, 1, 1},
-                            sorted.firstRows)),
+      firstRows(integerInput(lesson, "first rows", CUDNN_DATA_INT32, {options.experts, 1, 1},
+                             sorted.firstRows)),
       tokenIndex(
-          indexTensor(lesson, "token index", CUDNN_DATA_INT64, {1, shape.m, 1}, sorted.tokens)),
+          integerInput(lesson, "token index", CUDNN_DATA_INT64, {1, shape.m, 1}, sorted.tokens)),
       output(lesson.output("output", tokens.type(), packed({1, shape.m, shape.n}))),
       choices_({options.shape.m, options.topK}) {
   std::vector<ExpertRow> rows;

@@ -8,6 +8,7 @@
 #include "../run/dump_attributes.h"
 #include "../run/wiring.h"
 #include "attention_limits.h"
+#include "integer_input.h"
 #include "packed_batch.h"
 
 namespace course {
@@ -49,9 +50,7 @@ COURSE_INLINE AttentionShape packedFlags(Flags& flags) {
 
 COURSE_INLINE DeviceTensor integerList(Lesson& lesson, const std::string& name,
                                        const Dims& numbers) {
-  Array values({std::ssize(numbers), 1, 1, 1});
-  values.values.assign(numbers.begin(), numbers.end());
-  return lesson.input(name, CUDNN_DATA_INT32, packed(values.dims), values);
+  return integerInput(lesson, name, CUDNN_DATA_INT32, {std::ssize(numbers), 1, 1, 1}, numbers);
 }
 
 inline DeviceTensor randomTokens(Lesson& lesson, const std::string& name, cudnnDataType_t type,

@@ -1,7 +1,6 @@
 // Chooses a layer's plan by measuring. A Judge does the measuring, so this needs no GPU.
 #pragma once
 
-#include "../cudnn/core/notes.h"
 #include "../cudnn/finals.h"
 #include "../cudnn/plan_policy.h"
 

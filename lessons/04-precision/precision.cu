@@ -90,8 +90,7 @@ constexpr int64_t kUidX = 'x', kUidW = 'w', kUidY = 'y';
 ConfigFilter enginesFor(const Precision& precision) {
   return [precision](const EngineConfig& config) {
     // This lesson's bound is for engines that add the products themselves, in fp32.
-    if (usesTransform(config.numericalNotes) ||
-        config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
+    if (!sumsProducts(config) || config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
       return false;
     }
     if (precision.storage != CUDNN_DATA_FLOAT) return true;
