@@ -4,7 +4,6 @@
 // back.
 
 #include <cudnn.h>
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -16,6 +15,8 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+
+#include "preloading.h"
 
 namespace {
 
@@ -69,25 +70,6 @@ std::string bytesField(const void* bytes, size_t count) {
   return text + '"';
 }
 
-size_t elementBytes(cudnnBackendAttributeType_t type) {
-  switch (type) {
-    case CUDNN_TYPE_CHAR:  // text can be a whole plan, so only its length and hash are kept
-      return 0;
-    case CUDNN_TYPE_BOOLEAN:
-      return 1;
-    case CUDNN_TYPE_HANDLE:
-    case CUDNN_TYPE_INT64:
-    case CUDNN_TYPE_DOUBLE:
-    case CUDNN_TYPE_VOID_PTR:
-    case CUDNN_TYPE_BACKEND_DESCRIPTOR:
-      return 8;
-    case CUDNN_TYPE_FRACTION:
-      return 16;
-    default:
-      return 4;
-  }
-}
-
 std::string hashField(cudnnBackendAttributeType_t type, size_t count, const void* values) {
   if (type != CUDNN_TYPE_CHAR || !values) return "";
   const std::string_view text(static_cast<const char*>(values), count);
@@ -97,9 +79,10 @@ std::string hashField(cudnnBackendAttributeType_t type, size_t count, const void
 std::string attributeFields(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
                             cudnnBackendAttributeType_t type, int64_t count, const void* values) {
   const auto elements = size_t(std::max<int64_t>(count, 0));
+  // Text can be a whole plan, so only its length and hash are kept.
+  const size_t bytes = type == CUDNN_TYPE_CHAR ? 0 : elements * elementBytes(type);
   return field("descriptor", descriptor) + field("attribute", name) + field("type", type) +
-         field("count", count) + bytesField(values, elements * elementBytes(type)) +
-         hashField(type, elements, values);
+         field("count", count) + bytesField(values, bytes) + hashField(type, elements, values);
 }
 
 bool sendLine(const char* call, const std::string& fields) {
@@ -145,10 +128,7 @@ Mutation mutation;
 // Calls the real function of that name, then records it with the fields that describe() returns.
 template <class Describe, class... Arguments>
 cudnnStatus_t forward(const char* name, const Describe& describe, Arguments... arguments) {
-  static void* const real = [&] {
-    if (void* next = dlsym(RTLD_NEXT, name)) return next;
-    return dlsym(dlopen("libcudnn.so.9", RTLD_LAZY), name);  // PyTorch loads cuDNN privately
-  }();
+  static void* const real = functionInCudnn(name);
   ++depth;
   const cudnnStatus_t status =
       reinterpret_cast<cudnnStatus_t (*)(Arguments...)>(real)(arguments...);

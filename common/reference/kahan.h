@@ -11,14 +11,17 @@
 
 namespace course {
 
+// One step of Kahan's sum. `lost` is what the step before rounded away.
+inline void addCompensated(double term, double& sum, double& lost) {
+  const double corrected = term - lost;
+  const double next = sum + corrected;
+  lost = (next - sum) - corrected;
+  sum = next;
+}
+
 class KahanSum {
  public:
-  void add(double term) {
-    const double corrected = term - lost_;
-    const double next = sum_ + corrected;
-    lost_ = (next - sum_) - corrected;  // what this addition rounded away
-    sum_ = next;
-  }
+  void add(double term) { addCompensated(term, sum_, lost_); }
   double value() const { return sum_ - lost_; }
 
  private:
@@ -29,17 +32,18 @@ class KahanSum {
 // Σ a·b, and beside it Σ |a·b|, from which its tolerance follows.
 class DotProduct {
  public:
+  // promises that a and b are not our own sums, which can then stay in registers.
   void add(const double* a, const double* b, int64_t count) {
     int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) {
       for (int lane = 0; lane < kLanes; ++lane) addTo(lane, a[i + lane] * b[i + lane]);
     }
-    for (; i < count; ++i) addTo(0, a[i] * b[i]);
+    for (int lane = 0; i < count; ++i, ++lane) addTo(lane, a[i] * b[i]);
   }
 
   double value() const {
     KahanSum total;
-    for (const KahanSum& sum : sums_) total.add(sum.value());
+    for (int lane = 0; lane < kLanes; ++lane) total.add(sums_[lane] - lost_[lane]);
     return total.value();
   }
 
@@ -50,16 +54,19 @@ class DotProduct {
   }
 
  private:
-  // One Kahan sum is a chain of dependent additions; four at once keep the CPU busy.
-  static constexpr int kLanes = 4;
+  // One Kahan sum is a chain of dependent additions. Several, side by side in arrays, keep the CPU
+  // busy and let the compiler use vector instructions.
+  static constexpr int kLanes = 8;
+  using Lanes = std::array<double, kLanes>;
 
   void addTo(size_t lane, double product) {
-    sums_[lane].add(product);
+    addCompensated(product, sums_[lane], lost_[lane]);
     magnitudes_[lane] += std::abs(product);
   }
 
-  std::array<KahanSum, kLanes> sums_;
-  std::array<double, kLanes> magnitudes_{};
+  Lanes sums_{};
+  Lanes lost_{};
+  Lanes magnitudes_{};
 };
 
 }  // namespace course

@@ -1,6 +1,12 @@
 // The definitions for text.h.
 #pragma once
 
+#include <iconv.h>
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+
 #include "../cudnn/core/inline.h"
 #include "text.h"
 
@@ -10,31 +16,27 @@ namespace text_detail {
 
 inline bool continuesCharacter(char byte) { return (byte & 0xC0) == 0x80; }
 
-// The bytes of the UTF-8 character that starts at `at`; 0 if none does.
-inline size_t characterSize(const std::string& text, size_t at) {
-  const auto lead = static_cast<unsigned char>(text[at]);
-  if (lead < 0x80) return 1;
-  const size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  if (lead < 0xC0 || lead >= 0xF8 || at + size > text.size()) return 0;
-  char32_t code = lead & (0x7F >> size);
-  for (size_t i = 1; i < size; ++i) {
-    if (!continuesCharacter(text[at + i])) return 0;
-    code = code << 6 | (text[at + i] & 0x3F);
-  }
-  const char32_t least = size == 2 ? 0x80 : size == 3 ? 0x800 : 0x10000;  // less would fit in fewer
-  const bool surrogate = 0xD800 <= code && code <= 0xDFFF;
-  return least <= code && code <= 0x10FFFF && !surrogate ? size : 0;
-}
+// iconv stops at each byte that belongs to no character. It becomes U+FFFD, the replacement mark.
+inline std::string validUtf8(std::string text) {
+  iconv_t opened = iconv_open("UTF-32LE", "UTF-8");
+  if (reinterpret_cast<intptr_t>(opened) == -1) throw std::runtime_error("iconv lacks UTF-8");
+  const std::unique_ptr<void, int (*)(iconv_t)> decoder(opened, iconv_close);
 
-// Each byte that belongs to no character becomes U+FFFD, the replacement character.
-inline std::string validUtf8(const std::string& text) {
+  std::string decoded(text.size() * sizeof(char32_t), '\0');  // only the stops matter
+  char* in = text.data();
+  char* out = decoded.data();
+  size_t unread = text.size();
+  size_t room = decoded.size();
   std::string valid;
-  for (size_t at = 0; at < text.size();) {
-    const size_t size = characterSize(text, at);
-    valid += size > 0 ? text.substr(at, size) : "\uFFFD";
-    at += size > 0 ? size : 1;
+  while (true) {
+    char* start = in;
+    const bool finished = iconv(decoder.get(), &in, &unread, &out, &room) == 0;
+    valid.append(start, in);
+    if (finished) return valid;
+    valid += "\uFFFD";
+    ++in;
+    --unread;
   }
-  return valid;
 }
 
 inline std::string escapedForJson(char c) {

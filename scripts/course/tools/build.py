@@ -13,7 +13,7 @@ from course.tools import compiler, driver, toolchain
 
 STAND_IN = Path("stand-in/libcuda.so.1")
 COMMON = paths.ROOT / "common"
-APPLICATIONS = ("explain", "gpt2", "resnet")  # the rooms that a program takes whole
+APPLICATIONS = ("explain", "gpt2", "resnet")  # the rooms that a program always takes whole
 
 
 def cores() -> int:
@@ -29,30 +29,44 @@ def _definitions(*sources: Path) -> list[Path]:
     return [path for path in lessons.sources_of(*sources) if lessons.holds_definitions(path)]
 
 
-def _with_whole_applications(headers: list[Path]) -> list[Path]:
-    rooms = {header.parent for header in headers if header.parent.name in APPLICATIONS}
+def _all_rooms_mark() -> Path:
+    """Left by a build of every lesson. Later programs then share that build's objects."""
+    return compiler.objects_folder() / "all-rooms-whole"
+
+
+def _is_whole(room: Path) -> bool:
+    return room.name in APPLICATIONS or _all_rooms_mark().exists()
+
+
+def _with_whole_rooms(headers: list[Path]) -> list[Path]:
+    rooms = filter(_is_whole, {header.parent for header in headers})
     members = [path for room in rooms for path in room.glob("*-inl.h")]
-    return sorted({*headers, *_definitions(*members)})
+    grown = sorted({*headers, *_definitions(*members)})
+    return grown if len(grown) == len(headers) else _with_whole_rooms(grown)
 
 
 def _units(source: Path) -> dict[str, list[Path]]:
     """The definitions that a program needs, grouped as they are compiled.
 
-    Those that every lesson needs go together, room by room, and so do an application's: apart, each
-    would repeat the work on the templates that they share.
+    A room is four times as quick whole as header by header, since each header would repeat the work
+    on the templates that they share. But a reader's first lesson needs only a few headers of it.
     """
     always = _definitions(COMMON / "run" / "lesson.h")
     units: dict[str, list[Path]] = {}
-    for header in always:
-        units.setdefault(header.parent.name, []).append(header)
-    for header in _with_whole_applications(_definitions(source)):
-        room = header.parent.name
-        if room in APPLICATIONS:
-            has_kernels = compiler.needs_nvcc(compiler.texts_of([header]))
-            units.setdefault(f"{room}-kernels" if has_kernels else room, []).append(header)
-        elif header not in always:
-            units[f"{room}-{header.stem}"] = [header]
+    for header in _with_whole_rooms(sorted({*always, *_definitions(source)})):
+        room = header.parent
+        if _is_whole(room):
+            name = f"{room.name}-kernels" if _has_kernels(header) else f"{room.name}-whole"
+        elif header in always:
+            name = room.name
+        else:
+            name = f"{room.name}-{header.stem}"
+        units.setdefault(name, []).append(header)
     return units
+
+
+def _has_kernels(header: Path) -> bool:
+    return compiler.needs_nvcc(compiler.texts_of([header]))
 
 
 def _compile_unit(name: str, headers: list[Path]) -> tuple[Path, str]:
@@ -90,13 +104,16 @@ def program(source: Path, binary: Path, workers: int = 1, grader: Path | None = 
     stand_in_driver(binary.parent)
 
 
-def recorder() -> Path:
-    source = paths.ROOT / "scripts" / "recorder.cpp"
-    library = compiler.objects_folder() / "recorder" / "libcourse_recorder.so"
+def preloaded_library(source: Path, library: Path) -> Path:
     flags = ["-std=c++20", "-O1", "-shared", "-fPIC", *toolchain.WARNINGS.split(",")]
     command = ["g++", *flags, *compiler.include_flags(), paths.shown(source), "-ldl"]
     compiler.make(library, command, lessons.source_hash(source))
     return library
+
+
+def recorder() -> Path:
+    library = compiler.objects_folder() / "recorder" / "libcourse_recorder.so"
+    return preloaded_library(paths.ROOT / "scripts" / "recorder.cpp", library)
 
 
 @functools.cache
@@ -120,6 +137,8 @@ def build_lessons(chosen: Sequence[Lesson]) -> None:
     """On all cores. The shared objects come first, so that no lesson waits for another's."""
     from tqdm import tqdm
 
+    if len(chosen) == len(lessons.every()):
+        paths.write_text(_all_rooms_mark(), "")
     units = {name: unit for each in chosen for name, unit in _units(each.source).items()}
     with ThreadPoolExecutor(cores()) as pool:
         shared = [pool.submit(_compile_unit, *unit) for unit in units.items()]
