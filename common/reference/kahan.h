@@ -32,7 +32,6 @@ class KahanSum {
 // Σ a·b, and beside it Σ |a·b|, from which its tolerance follows.
 class DotProduct {
  public:
-  // promises that a and b are not our own sums, which can then stay in registers.
   void add(const double* a, const double* b, int64_t count) {
     int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) {
