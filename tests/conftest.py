@@ -3,6 +3,7 @@ import os
 import pytest
 
 from course import paths
+from course.running import process
 from course.tools import build, driver
 
 # Each worker would otherwise start a PyTorch thread for every core.
@@ -27,4 +28,4 @@ def compile_each_kernel_once(tmp_path_factory):
     library = shared / "compiled-plans" / "libcompile_once.so"
     build.preloaded_library(paths.ROOT / "tests/compile_once.cpp", library)
     os.environ["COURSE_COMPILED_PLANS"] = str(library.parent)
-    os.environ["LD_PRELOAD"] = f"{library} {os.environ.get('LD_PRELOAD', '')}"
+    process.preload(library, os.environ)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import shlex
 import subprocess
 
@@ -11,6 +12,9 @@ from course.explain.options import Options
 from course.graphs import recorded
 from course.verdict import EXIT_CODES, Verdict
 from support import NO_GPU, binary_of
+
+# With no compile_once.cpp preloaded, which would keep a repeated plan out of the log.
+LOGGED = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": "stderr", "LD_PRELOAD": ""}
 
 
 def printed(*args, program=None):
@@ -40,5 +44,4 @@ def described(line):
 def log_of(line):
     """cuDNN's real level-3 log of a typed problem."""
     words = [binary_of("25"), *line.split(), *NO_GPU, "--search-budget=0"]
-    settings = ["env", "CUDNN_LOGLEVEL_DBG=3", "CUDNN_LOGDEST_DBG=stderr"]
-    return subprocess.run([*settings, *words], capture_output=True, text=True).stderr
+    return subprocess.run(words, capture_output=True, text=True, env=os.environ | LOGGED).stderr

@@ -7,10 +7,9 @@ import pytest
 from course.graphs import likeness
 from course.pages import operation_table
 from course.tools import toolchain
-from explaining import answer, findings
+from explaining import LOGGED, answer, findings
 from support import NO_GPU, passed, run, run_binary, run_edited
 
-LOGGED = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": "stderr"}
 recorded_cudnn = pytest.mark.skipif(
     toolchain.dotted(toolchain.cudnn().version) != "9.19.0", reason="these are 9.19's answers"
 )

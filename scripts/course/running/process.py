@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from io import BufferedRWPair
 from pathlib import Path
 
@@ -24,11 +24,14 @@ def _environment() -> dict[str, str]:
     return environment
 
 
-def _with_recorder(environment: dict[str, str], connection: socket.socket) -> None:
+def preload(library: Path, environment: MutableMapping[str, str]) -> None:
     # LD_PRELOAD splits at spaces, so it gets the bare name and LD_LIBRARY_PATH the folder.
-    recorder = build.recorder()
-    for name, first in (("LD_PRELOAD", recorder.name), ("LD_LIBRARY_PATH", str(recorder.parent))):
+    for name, first in (("LD_PRELOAD", library.name), ("LD_LIBRARY_PATH", str(library.parent))):
         environment[name] = ":".join(filter(None, [first, environment.get(name)]))
+
+
+def _with_recorder(environment: dict[str, str], connection: socket.socket) -> None:
+    preload(build.recorder(), environment)
     environment["COURSE_RECORD_FD"] = str(connection.fileno())
 
 
