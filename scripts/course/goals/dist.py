@@ -35,10 +35,7 @@ def _anonymous_source(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 def main(_: Request) -> int:
     path = paths.BUILD / "dist" / f"{NAME}.tar.gz"
-    with (
-        paths.replacing(path) as partial,
-        tarfile.open(partial, "w:gz", compresslevel=6) as tarball,
-    ):
+    with paths.replacing(path) as partial, tarfile.open(partial, "w:gz") as tarball:
         for name in CONTENTS:
             tarball.add(paths.ROOT / name, f"{NAME}/{name}", filter=_anonymous_source)
     print(f"wrote {paths.shown(path)}")
