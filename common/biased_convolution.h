@@ -1,4 +1,0 @@
-// A released path. New code includes problems/biased_convolution.h.
-#pragma once
-
-#include "problems/biased_convolution.h"

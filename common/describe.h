@@ -1,4 +1,0 @@
-// A released path. New code includes run/describe.h.
-#pragma once
-
-#include "run/describe.h"

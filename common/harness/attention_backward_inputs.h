@@ -1,4 +1,0 @@
-// A released path. New code includes problems/attention_backward_inputs.h.
-#pragma once
-
-#include "../problems/attention_backward_inputs.h"

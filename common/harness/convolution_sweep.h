@@ -1,4 +1,0 @@
-// A released path. New code includes problems/convolution_problem.h.
-#pragma once
-
-#include "../problems/convolution_problem.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes run/engine_names.h.
-#pragma once
-
-#include "../run/engine_names.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes reference/expected.h.
-#pragma once
-
-#include "../reference/expected.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes reference/activations.h.
-#pragma once
-
-#include "../reference/activations.h"

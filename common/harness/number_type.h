@@ -1,4 +1,0 @@
-// A released path. New code includes support/number_type.h.
-#pragma once
-
-#include "../support/number_type.h"

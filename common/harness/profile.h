@@ -1,4 +1,0 @@
-// A released path. New code includes run/profile.h.
-#pragma once
-
-#include "../run/profile.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes support/random.h.
-#pragma once
-
-#include "../support/random.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes reference/repeats.h.
-#pragma once
-
-#include "../reference/repeats.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes run/replay.h.
-#pragma once
-
-#include "../run/replay.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes reference/sample.h.
-#pragma once
-
-#include "../reference/sample.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes support/second_process.h.
-#pragma once
-
-#include "../support/second_process.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes reference/softmax.h.
-#pragma once
-
-#include "../reference/softmax.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes support/table.h.
-#pragma once
-
-#include "../support/table.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes run/timing.h.
-#pragma once
-
-#include "../run/timing.h"

@@ -1,4 +1,0 @@
-// A released path. New code includes run/verdict.h.
-#pragma once
-
-#include "../run/verdict.h"

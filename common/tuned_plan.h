@@ -1,4 +1,0 @@
-// A released path. New code includes run/tuned_plan.h.
-#pragma once
-
-#include "run/tuned_plan.h"
