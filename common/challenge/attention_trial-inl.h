@@ -17,9 +17,6 @@ COURSE_INLINE AttentionTrial::AttentionTrial(ChallengeTrial& trial, const Attent
 
 COURSE_INLINE Descriptor AttentionTrial::startGraph() {
   trial_.lesson().needs(kAmpere, "fused attention needs Ampere");
-  const AttentionOperands operands = {
-      {kType, q_.layout}, {kType, k_.layout}, {kType, v_.layout}, {kType, o_.layout}};
-  requireFusable(graph_.shape, operands, trial_.lesson().gpu().capability());
   const Descriptor kT = tensor(k_.uid, kType, transposed(k_.layout, 2, 3));
   return scaledScores(graph_, describe(q_), kT, {});
 }

@@ -1,9 +1,8 @@
 // The stages of the composite graph that cuDNN recognises as flash attention. In order:
-// requireFusable, scaledScores, maskedScores, softmaxWithStats, weightedValues.
+// scaledScores, maskedScores, softmaxWithStats, weightedValues.
 // Written out in lesson 17.
 #pragma once
 
-#include "attention_guard.h"
 #include "attention_masks.h"
 #include "reduction.h"
 
@@ -33,6 +32,9 @@ inline Descriptor paddedMatmul(const Descriptor& a, const Descriptor& b, const D
 // grouped-query attention takes.
 inline Descriptor scaledScores(AttentionGraph& graph, const Descriptor& q, const Descriptor& kT,
                                const Padding& padding) {
+  const bool isPacked = q.settings().contains(CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC);
+  if (!isPacked && std::ranges::count(graph.shape.queryLengths, 0) > 0)
+    throw NoEngine("only a packed sequence may be empty: of a padded one, O is left unwritten");
   const Descriptor products = graph.edge(CUDNN_DATA_FLOAT, graph.shape.scores());
   graph.operations.push_back(
       paddedMatmul(q, kT, products, padding, CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC));

@@ -34,10 +34,10 @@ inline void sumOverKeys(AttentionGraph& graph, const AttentionBackward& spec, co
 }
 
 // Bind the inputs q, k, v, o, g (dO), l (stats) and, if biased, b; the outputs Q, K and V; the fp32
-// scratch r and, if accumulating, a; and the graph's constants. Throws NoEngine with a reason.
-inline AttentionGraph attentionBackward(const AttentionBackward& spec, int capability) {
+// scratch r and, if accumulating, a; and the graph's constants.
+inline AttentionGraph attentionBackward(const AttentionBackward& spec) {
   const auto& [shape, type, dqSum, biased, qLayout, kv, dOLayout] = spec;
-  spec.guard(capability);
+  if (shape.padded()) throw NoEngine("this graph takes no sequence lengths: see packedBackward");
 
   const Descriptor q = tensor('q', type, qLayout), dO = tensor('g', type, dOLayout);
   const Descriptor kT = tensor('k', type, transposed(kv, 2, 3));  // both are read transposed

@@ -1,7 +1,8 @@
 // What attention's backward pass is asked to do, and what it may take to do it.
 #pragma once
 
-#include "attention_guard.h"
+#include "core/attention_shape.h"
+#include "core/status.h"
 
 namespace course {
 
@@ -18,13 +19,6 @@ struct AttentionBackward {
   Layout dO = q;
 
   Layout bias() const { return packed({1, 1, shape.queries, shape.keys}); }
-
-  // Throws NoEngine with the rule that is broken. `capability` is major·10 + minor.
-  void guard(int capability) const {
-    requireFusable(shape, {{type, q}, {type, kv}, {type, kv}, {type, q}}, capability);
-    requireVectorRows("dO", dO);
-    requireFusableBackward(shape, dqSum == DqSum::kDirect, capability);
-  }
 
   // Room for four copies of Q, K and V, and 1 MiB for padding to whole tiles. K and V count once
   // for each query head, as their gradients do before a group is added up. A plan that asks for

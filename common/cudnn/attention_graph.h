@@ -9,8 +9,34 @@
 
 namespace course {
 
+// What no descriptor holds, so that the guard cannot see it. Throws NoEngine.
+inline void requireMeaningful(const AttentionShape& shape) {
+  const auto require = [](bool held, const char* rule) {
+    if (!held) throw NoEngine(rule);
+  };
+  require(shape.kvHeads > 0 && shape.heads % shape.kvHeads == 0,
+          "the heads of K and V must divide those of Q");
+  require(shape.window == 0 || shape.causal != Causal::kNone, "a window needs a causal mask");
+
+  // The kernel reads the lengths on the GPU, where cuDNN cannot check them.
+  const int64_t sequences = shape.padded() ? shape.batch : 0;
+  require(std::ssize(shape.queryLengths) == sequences && std::ssize(shape.keyLengths) == sequences,
+          "each sequence needs two lengths");
+  for (int64_t b = 0; b < sequences; ++b) {
+    const int64_t queries = shape.queryLengths[b], keys = shape.keyLengths[b];
+    require(0 <= queries && queries <= shape.queries && 0 <= keys && keys <= shape.keys,
+            "each sequence needs two lengths, from 0 to the padded size");
+    // cuDNN 9.22 gives NaN for queries alone.
+    require((queries == 0) == (keys == 0), "an empty sequence has neither queries nor keys");
+  }
+}
+
 // A graph under construction. It has too many edges to name, so they are numbered as they come.
 struct AttentionGraph {
+  explicit AttentionGraph(AttentionShape described) : shape(std::move(described)) {
+    requireMeaningful(shape);
+  }
+
   AttentionShape shape;
   std::vector<Descriptor> operations = {};
   std::vector<Binding> constants = {};             // for the variant pack

@@ -1,4 +1,4 @@
-// Attention over packed sequences: its rules, and its backward pass. Lesson 27 uses both.
+// The backward pass of attention over packed sequences. Lesson 27 uses it.
 #pragma once
 
 #include "attention.h"
@@ -6,31 +6,6 @@
 #include "attention_score_gradients.h"
 
 namespace course {
-
-// Throws NoEngine with the rule that is broken. `capability` is major·10 + minor.
-inline void requirePackable(AttentionShape shape, cudnnDataType_t type, int capability,
-                            size_t version = cudnnGetVersion()) {
-  kCourseRules.requireOfVersion(version >= 91002, "packed sequences need cuDNN 9.10.2 or newer");
-  kFrontendRules.requireOfVersion(capability >= 90 || version >= 91801,
-                                  "before Hopper, packed sequences need cuDNN 9.18.1 or newer");
-  kCourseRules.require(shape.queryLengths.size() == shape.keyLengths.size(),
-                       "each sequence needs two lengths");
-  for (size_t b = 0; b < shape.keyLengths.size(); ++b) {  // 9.22 gives NaN for queries alone
-    kCourseRules.require((shape.queryLengths[b] == 0) == (shape.keyLengths[b] == 0),
-                         "an empty sequence has neither queries nor keys");
-  }
-  shape.queryLengths = shape.keyLengths = {};  // the remaining rules are on the longest sequence
-  const Operand q = {type, bshd(shape.q())}, kv = {type, bshd(shape.kv())};
-  requireFusable(shape, {q, kv, kv, q}, capability, version);
-}
-
-// What the backward pass needs beyond requirePackable.
-inline void requirePackableBackward(AttentionShape shape, int capability,
-                                    size_t version = cudnnGetVersion()) {
-  shape.queryLengths = shape.keyLengths = {};
-  shape.keys = 128;  // the rule on a ragged last tile is for graphs with no padding mask
-  requireFusableBackward(shape, false, capability, version);
-}
 
 struct PackedBackwardTensors {
   Descriptor q, kT, vT, o, dO;  // ragged; K and V are described transposed
@@ -67,6 +42,7 @@ inline void packedBackward(AttentionGraph& graph, cudnnDataType_t type,
   Descriptor s = paddingMask(graph, scaledScores(graph, q, kT, lengths), lengths);
   s = graph.apply(CUDNN_POINTWISE_SUB, {s, stats});
   if (graph.shape.causal != Causal::kNone) s = causalMask(graph, s, lengths);
+  if (graph.shape.window > 0) s = windowMask(graph, s, lengths);
   const Descriptor p = graph.apply(CUDNN_POINTWISE_EXP, {s});
   sumOverRealQueries(graph, type, p, dO, dV, lengths);  // dV = Pᵀ·dO
 

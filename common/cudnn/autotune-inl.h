@@ -11,16 +11,28 @@ COURSE_INLINE const Plan& Tuning::winner() const {
   return std::ranges::min_element(trials, {}, &Trial::microseconds)->plan;
 }
 
-COURSE_INLINE std::vector<EngineConfig> allConfigs(const Target& target, const Descriptor& graph,
-                                                   const ConfigFilter& wanted) {
+COURSE_INLINE std::vector<EngineConfig> configsUnder(const Target& target, const Descriptor& graph,
+                                                     const PlanPolicy& policy,
+                                                     const ConfigFilter& wanted) {
+  PlanGuard guard = guardFor(target, graph, policy);
   std::vector<EngineConfig> configs;
   std::set<std::pair<int64_t, Knobs>> seen;
-  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (const EngineConfig& config : rankedConfigs(target, graph, mode)) {
-      if (wanted(config) && seen.emplace(config.engineIndex, knobsOf(config)).second)
-        configs.push_back(config);
+  for (const cudnnBackendHeurMode_t mode : policy.modes) {
+    for (const EngineConfig& config : admittedConfigs(target, graph, mode, guard)) {
+      if (seen.emplace(config.engineIndex, knobsOf(config)).second) configs.push_back(config);
     }
   }
+  if (configs.empty()) guard.refuseIfToBlame();
+  std::erase_if(configs, std::not_fn(wanted));
+
+  const auto preferredCount = [&](const EngineConfig& config) {
+    return std::ranges::count_if(policy.preferredNotes, [&](const Note& note) {
+      return std::visit([&](auto value) { return config.has(value); }, note);
+    });
+  };
+  std::stable_sort(configs.begin(), configs.end(), [&](const auto& a, const auto& b) {
+    return preferredCount(a) > preferredCount(b);
+  });
   return configs;
 }
 
@@ -70,6 +82,9 @@ COURSE_INLINE std::vector<EngineConfig> knobNeighbours(const Target& target,
                                                        const Descriptor& graph,
                                                        const EngineConfig& centre) {
   const Descriptor engine = makeEngine(target, graph, centre.engineIndex);
+  // They have the centre's engine, and so need the leave that it had.
+  const PlanPolicy asCentre = {.allowTf32 = centre.roundsToTf32,
+                               .allowKnownFaults = centre.fault != nullptr};
   std::vector<EngineConfig> neighbours;
   for (const KnobRange& range : knobRanges(engine)) {
     // Some ranges run to millions; 64 values cover the ones that select a kernel.
@@ -79,7 +94,7 @@ COURSE_INLINE std::vector<EngineConfig> knobNeighbours(const Target& target,
       if (knobs.contains(range.type) && knobs[range.type] == value) continue;
       knobs[range.type] = value;
       try {
-        neighbours.push_back(makeConfig(engine, knobs));
+        neighbours.push_back(makeConfig(engine, knobs, asCentre));
       } catch (const CudnnError&) {
         continue;  // most combinations have no kernel
       }

@@ -32,9 +32,17 @@ struct Tuning {
   const Plan& winner() const;
 };
 
+// What the guard admits of the policy's modes, each once: most preferred notes first, and otherwise
+// as ranked. Empty if cuDNN offers nothing; throws NoEngine if the guard turns all of it away.
+std::vector<EngineConfig> configsUnder(const Target& target, const Descriptor& graph,
+                                       const PlanPolicy& policy,
+                                       const ConfigFilter& wanted = anyEngine);
+
 // Mode A's list, then what FALLBACK adds to it.
-std::vector<EngineConfig> allConfigs(const Target& target, const Descriptor& graph,
-                                     const ConfigFilter& wanted = anyEngine);
+inline std::vector<EngineConfig> allConfigs(const Target& target, const Descriptor& graph,
+                                            const ConfigFilter& wanted = anyEngine) {
+  return configsUnder(target, graph, {}, wanted);
+}
 
 // The cap narrows the choice, but a layer must run: what fits comes first, in ranked order, and
 // the rest waits behind it, smallest first, in case nothing that fits will build.

@@ -1,7 +1,10 @@
 // The descriptor wrapper that lesson 02 writes out: set, get and finalize are one backend call
-// each. This copy knows more attribute types, and its errors name the caller's line.
+// each. This copy knows more attribute types, and its errors name the caller's line. It also
+// remembers what was set on it, since cuDNN cannot be asked what a graph holds.
 #pragma once
 
+#include <cstring>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -52,6 +55,20 @@ class Descriptor {
  public:
   using Name = cudnnBackendAttributeName_t;
 
+  // An attribute as it was set: plain values, or else other descriptors.
+  struct Setting {
+    cudnnBackendAttributeType_t tag;
+    std::string bytes;
+    std::vector<Descriptor> linked = {};
+
+    template <class T>
+    std::vector<T> as() const {
+      std::vector<T> values(bytes.size() / sizeof(T));
+      std::memcpy(values.data(), bytes.data(), values.size() * sizeof(T));
+      return values;
+    }
+  };
+
   explicit Descriptor(cudnnBackendDescriptorType_t type, CallSite site = CallSite::here())
       : type_(type) {
     cudnnBackendDescriptor_t created = nullptr;
@@ -63,26 +80,44 @@ class Descriptor {
   cudnnBackendDescriptorType_t type() const { return type_; }
   bool used() const { return state_->used; }  // as the value of another descriptor's attribute
 
+  const std::map<Name, Setting>& settings() const { return state_->settings; }
+
+  // This descriptor if it has that type, or else one that it was made from.
+  std::optional<Descriptor> trace(cudnnBackendDescriptorType_t type) const {
+    if (type_ == type) return *this;
+    for (const auto& [name, setting] : settings()) {
+      for (const Descriptor& other : setting.linked) {
+        if (auto found = other.trace(type)) return found;
+      }
+    }
+    return state_->filledBy ? state_->filledBy->trace(type) : std::nullopt;
+  }
+
   template <AttributeValue T>
   void set(Name name, T value, CallSite site = CallSite::here()) {
-    setRaw(name, *typeTag<T>, 1, &value, site);
+    setBytes(name, *typeTag<T>, 1, bytesOf(&value, 1), site);
   }
 
   template <AttributeValue T>
   void set(Name name, const std::vector<T>& values, CallSite site = CallSite::here()) {
-    setRaw(name, *typeTag<T>, values.size(), values.data(), site);
+    setBytes(name, *typeTag<T>, values.size(), bytesOf(values.data(), values.size()), site);
   }
 
   void set(Name name, const std::string& text, CallSite site = CallSite::here()) {
-    setRaw(name, CUDNN_TYPE_CHAR, text.size(), text.c_str(), site);
+    setBytes(name, CUDNN_TYPE_CHAR, text.size(), text, site);
+  }
+
+  // For values whose type is known only at run time.
+  void setBytes(Name name, cudnnBackendAttributeType_t tag, size_t count, std::string bytes,
+                CallSite site = CallSite::here()) {
+    setRaw(name, tag, count, bytes.data(), site);
+    state_->settings.insert_or_assign(name, Setting{tag, std::move(bytes)});
   }
 
   void set(Name name, const std::vector<Descriptor>& others, CallSite site = CallSite::here()) {
     setRaw(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, others.size(), rawOf(others).data(), site);
-    for (const Descriptor& other : others) {
-      state_->referenced.push_back(other.state_);
-      other.state_->used = true;
-    }
+    state_->settings.insert_or_assign(name, Setting{CUDNN_TYPE_BACKEND_DESCRIPTOR, "", others});
+    for (const Descriptor& other : others) other.state_->used = true;
   }
 
   void set(Name name, const Descriptor& other, CallSite site = CallSite::here()) {
@@ -112,9 +147,8 @@ class Descriptor {
   std::vector<Descriptor> get(Name name, cudnnBackendDescriptorType_t type, size_t room,
                               CallSite site = CallSite::here()) const {
     std::vector<Descriptor> results;
-    for (size_t i = 0; i < room; ++i) {
-      results.emplace_back(type, site).state_->referenced.push_back(state_);
-    }
+    const auto self = std::make_shared<const Descriptor>(*this);
+    for (size_t i = 0; i < room; ++i) results.emplace_back(type, site).state_->filledBy = self;
     const size_t filled =
         getRaw(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, room, rawOf(results).data(), site);
     while (results.size() > filled) results.pop_back();
@@ -129,10 +163,17 @@ class Descriptor {
 
  private:
   struct State {
-    std::vector<std::shared_ptr<State>> referenced;  // declared first, so destroyed last
+    // These two hold what cuDNN's descriptor refers to, so they come first and are destroyed last.
+    std::map<Name, Setting> settings;
+    std::shared_ptr<const Descriptor> filledBy;
     std::unique_ptr<void, Release<cudnnBackendDestroyDescriptor>> owned;
     bool used = false;
   };
+
+  template <class T>
+  static std::string bytesOf(const T* values, size_t count) {
+    return {reinterpret_cast<const char*>(values), count * sizeof(T)};
+  }
 
   static std::vector<cudnnBackendDescriptor_t> rawOf(const std::vector<Descriptor>& descriptors) {
     std::vector<cudnnBackendDescriptor_t> raws;

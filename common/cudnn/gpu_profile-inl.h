@@ -28,7 +28,7 @@ COURSE_INLINE std::string GpuProfile::withoutMark(std::string json) {
 
 COURSE_INLINE void GpuProfile::add(const std::string& key, const std::string& value) {
   json_.insert(json_.rfind('}'), ",\"" + key + "\":" + value);
-  fields_ = FlatJson(json_);
+  fields_ = JsonObject(json_);
 }
 
 COURSE_INLINE void GpuProfile::check() const {
@@ -76,8 +76,8 @@ COURSE_INLINE void GpuProfile::requireThreeSizes(const std::string& key) const {
 }
 
 COURSE_INLINE void GpuProfile::refuse(const std::string& key, const std::string& wanted) const {
-  throw BadProfile('"' + key + "\" must be " + wanted + ", not " +
-                   fields_.spelling(key).substr(0, 60));
+  throw BadJson('"' + key + "\" must be " + wanted + ", not " +
+                fields_.spelling(key).substr(0, 60));
 }
 
 }  // namespace course

@@ -7,17 +7,17 @@
 #include <cstdint>
 #include <limits>
 
-#include "flat_json.h"
+#include "json_object.h"
 
 namespace course {
 
-// A whole profile, completed so that every cuDNN from 9.8 on takes it. Throws BadProfile.
+// A whole profile, completed so that every cuDNN from 9.8 on takes it. Throws BadJson.
 class GpuProfile {
  public:
   explicit GpuProfile(std::string json);
 
   const std::string& json() const { return json_; }
-  const FlatJson& fields() const { return fields_; }
+  const JsonObject& fields() const { return fields_; }
   int capability() const { return std::stoi(fields_.spelling("deviceVer")) / 10; }  // 90 is Hopper
   bool assumesBusWidth() const { return assumesBusWidth_; }
 
@@ -39,7 +39,7 @@ class GpuProfile {
   [[noreturn]] void refuse(const std::string& key, const std::string& wanted) const;
 
   std::string json_;
-  FlatJson fields_;
+  JsonObject fields_;
   bool assumesBusWidth_ = false;
 };
 

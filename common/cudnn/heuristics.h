@@ -1,41 +1,17 @@
 // Step 3 of the walk: engine configurations, best guess first. Lessons 01 and 03 explain it.
 #pragma once
 
-#include <algorithm>
-
-#include "core/notes.h"
-#include "target.h"
+#include "engine.h"
 
 namespace course {
 
-// A configuration, with what its engine says about itself.
-struct EngineConfig {
-  Descriptor descriptor;
-  int64_t engineIndex;
-  std::vector<cudnnBackendNumericalNote_t> numericalNotes;
-  std::vector<cudnnBackendBehaviorNote_t> behaviorNotes;
-
-  bool has(cudnnBackendNumericalNote_t note) const {
-    return std::ranges::count(numericalNotes, note) > 0;
-  }
-  bool has(cudnnBackendBehaviorNote_t note) const {
-    return std::ranges::count(behaviorNotes, note) > 0;
-  }
-};
-
-inline EngineConfig inspect(const Descriptor& config) {
-  const Descriptor engine =
-      config.get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-  return {config, engine.get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX),
-          engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                                                  CUDNN_NUMERICAL_NOTE_TYPE_COUNT),
-          engine.get<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
-                                                 CUDNN_BEHAVIOR_NOTE_TYPE_COUNT)};
+inline PlanGuard guardFor(const Target& target, const Descriptor& graph, const PlanPolicy& policy) {
+  return {formOf(graph), platformFor(target.profile()), policy};
 }
 
 // An empty list is how cuDNN refuses a graph; lastCudnnError() or a RefusalLog may say why.
-inline std::vector<EngineConfig> rankedConfigs(const Target& target, const Descriptor& graph,
-                                               cudnnBackendHeurMode_t mode) {
+inline std::vector<Descriptor> heuristicsResults(const Target& target, const Descriptor& graph,
+                                                 cudnnBackendHeurMode_t mode) {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
   heuristics.set(CUDNN_ATTR_ENGINEHEUR_MODE, mode);
@@ -44,24 +20,42 @@ inline std::vector<EngineConfig> rankedConfigs(const Target& target, const Descr
 
   const size_t room =
       heuristics.count(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR);
+  if (room == 0) return {};
+  return heuristics.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, room);
+}
+
+// The one configuration that the guard may want and the heuristics do not rank, if cuDNN takes it.
+inline std::vector<Descriptor> pinnedConfigs(const Target& target, const Descriptor& graph,
+                                             const PlanGuard& guard) {
+  const std::optional<PinnedEngine> pinned = guard.onlyDeterministicEngine();
+  if (!pinned) return {};
+  try {
+    const Descriptor engine = by_hand::makeEngine(target, graph, pinned->index);
+    return {by_hand::configDescriptor(engine, pinned->knobs)};
+  } catch (const CudnnError&) {
+    return {};  // a deterministic policy then finds no engine
+  }
+}
+
+// Those that the guard admits.
+inline std::vector<EngineConfig> admittedConfigs(const Target& target, const Descriptor& graph,
+                                                 cudnnBackendHeurMode_t mode, PlanGuard& guard) {
+  const std::vector<Descriptor> pinned = pinnedConfigs(target, graph, guard);
+  std::vector<Descriptor> offered = heuristicsResults(target, graph, mode);
+  offered.insert(offered.end(), pinned.begin(), pinned.end());
   std::vector<EngineConfig> configs;
-  if (room == 0) return configs;
-  for (const Descriptor& config :
-       heuristics.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, room)) {
-    configs.push_back(inspect(config));
+  for (const Descriptor& config : offered) {
+    if (auto admitted = guard.admit(config)) configs.push_back(std::move(*admitted));
   }
   return configs;
 }
 
-// On fp32 data a tensor-core engine rounds its inputs to TF32, and TENSOR_CORE is its only sign.
-// The engine that calls cuBLASLt does so with no numerical note, and before cuDNN 9.15 with no note
-// at all: there, it is the matmul engine that lacks RUNTIME_COMPILATION.
-inline bool keepsFp32(const EngineConfig& config) {
-#if CUDNN_VERSION >= 91500
-  if (config.has(CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY)) return false;
-#endif
-  return !config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) &&
-         !config.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
+// One mode's list, less what the policy and the table of faults rule out.
+inline std::vector<EngineConfig> rankedConfigs(const Target& target, const Descriptor& graph,
+                                               cudnnBackendHeurMode_t mode,
+                                               const PlanPolicy& policy = {}) {
+  PlanGuard guard = guardFor(target, graph, policy);
+  return admittedConfigs(target, graph, mode, guard);
 }
 
 // Neither Winograd nor FFT.

@@ -36,8 +36,10 @@ class KernelCache {
 
   // The ranking changes with the sizes, and each new favourite would cost a compilation. So a
   // configuration whose kernel is already here goes first.
-  Plan plan(const Target& target, const Descriptor& graph, const ConfigFilter& wanted = anyEngine) {
-    std::vector<EngineConfig> configs = rankedConfigs(target, graph, CUDNN_HEUR_MODE_A);
+  Plan plan(const Target& target, const Descriptor& graph, const ConfigFilter& wanted = anyEngine,
+            const PlanPolicy& policy = {}) {
+    PlanGuard guard = guardFor(target, graph, policy);
+    std::vector<EngineConfig> configs = admittedConfigs(target, graph, CUDNN_HEUR_MODE_A, guard);
     std::string reason = configs.empty() ? lastCudnnError() : "";
     std::erase_if(configs, std::not_fn(wanted));
     std::stable_partition(configs.begin(), configs.end(),
@@ -52,6 +54,7 @@ class KernelCache {
         if (reason.empty()) reason = error.what();
       }
     }
+    guard.refuseIfToBlame();
     throw NoEngine(reason.empty() ? "no wanted engine takes dynamic shapes" : reason);
   }
 

@@ -1,13 +1,12 @@
 // Engines and configurations made by hand, without the heuristics. Written out in lesson 03.
 #pragma once
 
-#include <map>
-
 #include "heuristics.h"
 
 namespace course {
 
-using Knobs = std::map<cudnnBackendKnobType_t, int64_t>;
+using by_hand::configDescriptor;
+using by_hand::makeEngine;
 
 struct KnobRange {
   cudnnBackendKnobType_t type;
@@ -32,16 +31,6 @@ inline int64_t workspaceOf(const EngineConfig& config) {
   return config.descriptor.get<int64_t>(CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE);
 }
 
-// Throws CudnnError for a refusal, whose reason a RefusalLog can catch.
-inline Descriptor makeEngine(const Target& target, const Descriptor& graph, int64_t index) {
-  Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-  engine.set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph);
-  engine.set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, index);
-  if (target.profile()) engine.set(CUDNN_ATTR_ENGINE_DEVICEPROP, *target.profile());
-  engine.finalize();
-  return engine;
-}
-
 inline std::vector<KnobRange> knobRanges(const Descriptor& engine) {
   std::vector<KnobRange> ranges;
   for (const Descriptor& info :
@@ -55,20 +44,11 @@ inline std::vector<KnobRange> knobRanges(const Descriptor& engine) {
   return ranges;
 }
 
-// Knobs that are left out take their defaults. Throws CudnnError if the engine refuses the values.
-inline EngineConfig makeConfig(const Descriptor& engine, const Knobs& knobs) {
-  std::vector<Descriptor> choices;
-  for (const auto& [type, value] : knobs) {
-    Descriptor& choice = choices.emplace_back(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
-    choice.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, type);
-    choice.set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, value);
-    choice.finalize();
-  }
-  Descriptor config(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-  config.set(CUDNN_ATTR_ENGINECFG_ENGINE, engine);
-  if (!choices.empty()) config.set(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, choices);
-  config.finalize();
-  return inspect(config);
+// Knobs that are left out take their defaults. Throws CudnnError if the engine refuses the values,
+// and NoEngine if the guard refuses the engine.
+inline EngineConfig makeConfig(const Descriptor& engine, const Knobs& knobs,
+                               const PlanPolicy& policy = {}) {
+  return inspect(configDescriptor(engine, knobs), policy);
 }
 
 }  // namespace course

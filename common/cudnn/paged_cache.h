@@ -10,7 +10,7 @@ namespace course {
 //   table    int32 (B, 1, pages for each sequence, 1)
 //   lengths  int32 (B, 1, 1, 1)
 //   y        virtual: (B, Hkv, capacity, D) for V, and that with its last two transposed for K
-// Call requireFusablePaged, of attention_guard.h, first. cuDNN cannot check the table's entries.
+// cuDNN cannot check the table's entries.
 inline Descriptor pagedCacheLoad(const Descriptor& pool, const Descriptor& table,
                                  const Descriptor& lengths, const Descriptor& y) {
   Descriptor operation(CUDNN_BACKEND_OPERATION_PAGED_CACHE_LOAD_DESCRIPTOR);

@@ -55,15 +55,17 @@ inline Plan buildPlan(const Target& target, const EngineConfig& config) {
 
 using ConfigFilter = std::function<bool(const EngineConfig&)>;
 
-// The best-ranked wanted configuration that builds, from mode A or else from FALLBACK.
-inline Plan firstPlan(const Target& target, const Descriptor& graph,
+// The best-ranked wanted configuration that the guard admits and that builds. By default that is
+// from mode A, or else from FALLBACK. The policy's other preferences are for planUnder.
+inline Plan firstPlan(const Target& target, const Descriptor& graph, const PlanPolicy& policy,
                       const ConfigFilter& wanted = anyEngine) {
+  PlanGuard guard = guardFor(target, graph, policy);
   std::string reason;
   const auto refused = [&](const std::string& why) {
     if (reason.empty()) reason = why;  // mode A's first refusal is the most specific
   };
-  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    const std::vector<EngineConfig> configs = rankedConfigs(target, graph, mode);
+  for (const auto mode : policy.modes) {
+    const std::vector<EngineConfig> configs = admittedConfigs(target, graph, mode, guard);
     if (configs.empty()) refused(lastCudnnError());
     for (const EngineConfig& config : configs) {
       if (!wanted(config)) continue;
@@ -74,8 +76,14 @@ inline Plan firstPlan(const Target& target, const Descriptor& graph,
       }
     }
   }
+  guard.refuseIfToBlame();
   throw NoEngine(reason.empty() ? "the heuristics offer no configuration of the wanted kind"
                                 : reason);
+}
+
+inline Plan firstPlan(const Target& target, const Descriptor& graph,
+                      const ConfigFilter& wanted = anyEngine) {
+  return firstPlan(target, graph, PlanPolicy(), wanted);
 }
 
 }  // namespace course

@@ -33,20 +33,32 @@ COURSE_INLINE PlanCache::PlanCache(const Target& target, size_t capacity,
 }
 
 COURSE_INLINE CachedPlan PlanCache::get(const PlanKey& key, const std::function<Plan()>& build) {
-  if (const std::optional<Plan> plan = recent_.find(key.text())) return {*plan, "memory"};
+  const std::string text = key.text();
+  if (const std::optional<Plan> plan = recent_.find(text)) return {*plan, "memory"};
 
-  const std::string fileKey = platform_ + key.text();
   std::optional<Plan> loaded;
-  orWarn("building the plan again", [&] {
-    const std::optional<std::string> json = folder_ ? folder_->read(fileKey) : std::nullopt;
-    if (json) loaded = loadPlan(*target_, *json);
-  });
+  orWarn("building the plan again", [&] { loaded = fromDisk(key); });
   const Plan plan = loaded ? *loaded : build();
-  recent_.insert(key.text(), plan);
-  if (folder_ && !loaded) {
-    orWarn("the plan is not saved", [&] { folder_->write(fileKey, serializePlan(plan)); });
+  recent_.insert(text, plan);
+  const bool neverLoaded = target_->profile() && plan.config.compiles();  // so it has no text
+  if (folder_ && !loaded && !neverLoaded) {
+    orWarn("the plan is not saved", [&] { folder_->write(platform_ + text, serializePlan(plan)); });
   }
   return {plan, loaded ? "disk" : "built"};
+}
+
+COURSE_INLINE std::optional<Plan> PlanCache::fromDisk(const PlanKey& key) const {
+  if (!folder_) return std::nullopt;
+  std::optional<std::string> json = folder_->read(platform_ + key.text());
+  if (json) return loadPlan(*target_, *json, key.policy());
+
+  // A plan that was free to use TF32, and does not, is as good where TF32 is forbidden.
+  PlanPolicy withTf32 = key.policy();
+  withTf32.allowTf32 = true;
+  json = folder_->read(platform_ + key.textUnder(withTf32));
+  if (!json) return std::nullopt;
+  const Plan plan = loadPlan(*target_, *json, withTf32);
+  return permits(key.policy(), plan.config) ? std::optional(plan) : std::nullopt;
 }
 
 COURSE_INLINE void PlanCache::orWarn(const std::string& consequence,

@@ -49,6 +49,8 @@ class PlanCache {
   CachedPlan get(const PlanKey& key, const std::function<Plan()>& build);
 
  private:
+  std::optional<Plan> fromDisk(const PlanKey& key) const;
+
   // The disk only saves time, so nothing that goes wrong with it may end the run.
   void orWarn(const std::string& consequence, const std::function<void()>& attempt) const;
 

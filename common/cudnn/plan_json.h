@@ -14,7 +14,7 @@ inline std::string serializePlan(const Plan& plan) {
 }
 
 // No graph, no heuristics and no compiler. With neither a handle nor a profile, cuDNN 9.19 crashes.
-inline Plan loadPlan(const Target& target, const std::string& json) {
+inline Plan loadPlan(const Target& target, const std::string& json, const PlanPolicy& policy = {}) {
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   if (target.profile()) {
     plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *target.profile());
@@ -25,7 +25,9 @@ inline Plan loadPlan(const Target& target, const std::string& json) {
   plan.finalize();
   const std::vector<Descriptor> config =
       plan.get(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 1);
-  return {plan, inspect(config.at(0)), plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};
+  // The text has the graph, so the guard judges a loaded plan as it does a new one.
+  return {plan, inspect(config.at(0), policy),
+          plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};
 }
 
 }  // namespace course

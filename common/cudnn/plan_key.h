@@ -14,8 +14,7 @@ namespace course {
 class PlanKey {
  public:
   // `graph` names the operations and their wiring. Files outlive programs: change it when they do.
-  PlanKey(const std::string& graph, const PlanPolicy& policy)
-      : text_(graph + "; " + keyOf(policy)) {}
+  PlanKey(const std::string& graph, const PlanPolicy& policy) : graph_(graph), policy_(policy) {}
 
   void addTensor(int64_t uid, cudnnDataType_t type, const Layout& layout,
                  int64_t alignment = kVectorAlignment) {
@@ -26,7 +25,7 @@ class PlanKey {
 
   // Padding, modes, compute types.
   void addIntegers(const std::string& name, const Dims& values) {
-    text_ += "; " + name + "=" + toString(values);
+    operands_ += "; " + name + "=" + toString(values);
   }
 
   // A number set as an attribute, by its bits: to_string would make 1e-7 and 1e-8 the same. One
@@ -35,10 +34,18 @@ class PlanKey {
     addIntegers(name, {std::bit_cast<int64_t>(value)});
   }
 
-  const std::string& text() const { return text_; }
+  const PlanPolicy& policy() const { return policy_; }
+
+  std::string text() const { return textUnder(policy_); }
+
+  std::string textUnder(const PlanPolicy& policy) const {
+    return graph_ + "; " + keyOf(policy) + operands_;
+  }
 
  private:
-  std::string text_;
+  std::string graph_;
+  PlanPolicy policy_;
+  std::string operands_;
 };
 
 // The rest of a key: the cuDNN that is loaded, not the header's, and the kind of GPU. A card's slot

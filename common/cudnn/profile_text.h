@@ -20,7 +20,7 @@ inline std::string profileOf(const Target& target) {
 
 // One string or number of a profile, however the JSON is spaced. Throws if it is not there.
 inline std::string propertyOf(const std::string& profile, const std::string& name) {
-  return FlatJson(profile).spelling(name);
+  return JsonObject(profile).spelling(name);
 }
 
 }  // namespace course

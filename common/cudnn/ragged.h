@@ -10,6 +10,8 @@ inline Dims raggedOffsets(const Dims& lengths, int64_t elementsPerToken) {
   Dims offsets = {0};
   for (const int64_t length : lengths) {
     offsets.push_back(offsets.back() + length * elementsPerToken);
+    if (length < 0 || offsets.back() > INT32_MAX)
+      throw NoEngine("lengths must not be negative, nor their offsets pass an int32");
   }
   return offsets;
 }

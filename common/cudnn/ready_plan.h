@@ -27,7 +27,7 @@ struct ReadyPlan {
 // With a workspace of its own. Plans on one stream can share one: see shared_workspace.h.
 inline ReadyPlan makeReady(const Plan& plan, const std::vector<Binding>& bindings) {
   const std::shared_ptr<void> workspace = deviceMemory(plan.workspaceBytes);
-  return {plan, workspace, variantPack(bindings, workspace.get())};
+  return {plan, workspace, variantPack(plan, bindings, workspace.get())};
 }
 
 }  // namespace course

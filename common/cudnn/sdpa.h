@@ -16,7 +16,7 @@ struct SdpaTensors {
   std::optional<Descriptor> stats = {};  // fp32 (B, H, Sq, 1): log Σ exp, for the backward pass
 };
 
-// o = softmax(scale·q·kᵀ)·v. Call requireFusable, of attention_guard.h, first.
+// o = softmax(scale·q·kᵀ)·v.
 inline Descriptor sdpaForward([[maybe_unused]] const SdpaTensors& tensors) {
 #if CUDNN_VERSION >= 91301
   Descriptor operation(CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR);

@@ -26,7 +26,7 @@ class SharedWorkspace {
     if (wanted > bytes_) block_.reset();
     if (!block_) block_ = allocate_(wanted);
     bytes_ = wanted;  // only now, so that a size that could not be had is not asked for again
-    return {plan, block_, variantPack(bindings, block_.get())};
+    return {plan, block_, variantPack(plan, bindings, block_.get())};
   }
 
   int64_t bytes() const { return bytes_; }

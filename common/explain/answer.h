@@ -23,7 +23,7 @@ struct Answer {
   int capability = 0;
   bool onGpu = false;
   std::string stage = "start-up";  // the last that was begun
-  // accepted, refused, other cudnn, too old, invalid, failed, crashed or timed out
+  // accepted, refused, known fault, other cudnn, too old, invalid, failed, crashed or timed out
   std::string ending;
   std::vector<std::string> reasons, missingLibraries, warnings;
   std::vector<EngineRow> engines;

@@ -17,11 +17,11 @@ struct Candidate {
   std::vector<EngineConfig> configs;
   std::optional<Plan> plan = {};
   std::string refusal = {};
-  bool tf32 = false;  // it rounds this problem's fp32 inputs, whether a note says so or not
+  bool knownWrong = false;  // so it is listed, and neither built nor run
 
   const EngineConfig& config() const { return plan ? plan->config : configs.front(); }
   std::string index() const { return std::to_string(config().engineIndex); }
-  bool compiles() const { return config().has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION); }
+  bool compiles() const { return config().compiles(); }
 
   // The notes from which its tolerance follows.
   NumericalNotes notesForBound() const;
@@ -30,12 +30,10 @@ struct Candidate {
   bool build(const Target& target);
 };
 
-// `capability` is the card's, as major·10 + minor.
-bool roundsToTf32(const Problem& problem, const EngineConfig& config, int capability);
-
-// Throws NoEngine if the policy forbids them all.
-std::vector<Candidate> permittedEngines(const Problem& problem, std::vector<EngineConfig> configs,
-                                        int capability);
+// Those that the guard admits, and those that it turns away for a known fault. Throws NoEngine if
+// it admits none.
+std::vector<Candidate> admittedEngines(const Problem& problem,
+                                       const std::vector<EngineConfig>& ranked, PlanGuard& guard);
 
 // Its row in the table of engines.
 void tellEngine(const Candidate& engine);

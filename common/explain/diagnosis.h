@@ -17,6 +17,7 @@ inline Cause diagnose(const Problem& problem, const Answer& answer, const Plans&
     return Cause{"unsupported pattern", "an unsupported pattern: the shapes are valid, but " + why};
   };
   const std::string first = answer.reasons.empty() ? "" : answer.reasons.front();
+  if (answer.ending == "known fault") return {"known fault", first};
   if (answer.ending == "other cudnn")
     return {"cudnn version", "another release of cuDNN is needed: " + first};
   if (answer.ending == "too old") return tooOld(first);
@@ -26,7 +27,7 @@ inline Cause diagnose(const Problem& problem, const Answer& answer, const Plans&
     return tooOld("there is no bf16 on this card; it needs Ampere or newer");
   if (answer.stage == "guard") {
     if (problem.type == CUDNN_DATA_FLOAT) return pattern("fused attention needs 16-bit inputs");
-    const bool ragged = problem.attention().dim % 8 != 0;
+    const bool ragged = first.starts_with("the head dimension must be a multiple of 8");
     return pattern(ragged ? "the head dimension is no multiple of 8" : first);
   }
   if (answer.stage == "policy")
@@ -55,7 +56,7 @@ inline Cause diagnose(const Problem& problem, const Answer& answer, const Plans&
 // As in "; WRONG: engine 1, 20; timed out: engine 3".
 inline std::string namedFaults(const Answer& answer) {
   std::string named;
-  for (const std::string state : {"WRONG", "failed to run", "timed out"}) {
+  for (const std::string state : {"WRONG", "failed to run", "timed out", "known wrong"}) {
     const std::vector<std::string> engines = answer.enginesThatAre(state);
     if (!engines.empty()) named += "; " + state + ": engine " + joined(engines, ", ");
   }

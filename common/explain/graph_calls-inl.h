@@ -31,8 +31,9 @@ inline void makeCall(const std::string& verb, std::istream& line, std::vector<De
   if (verb == "set") {
     const auto name = Descriptor::Name(nextWord<int>(line));
     const auto tag = cudnnBackendAttributeType_t(nextWord<int>(line));
-    const auto count = nextWord<int64_t>(line);
-    COURSE_CHECK(cudnnBackendSetAttribute(newest.raw(), name, tag, count, nextBytes(line).data()));
+    const auto count = nextWord<size_t>(line);
+    const std::vector<uint8_t> bytes = nextBytes(line);
+    newest.setBytes(name, tag, count, {bytes.begin(), bytes.end()});
   }
   if (verb == "link") {
     const auto name = Descriptor::Name(nextWord<int>(line));

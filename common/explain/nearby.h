@@ -133,7 +133,7 @@ inline std::vector<Change> changesFor(const Problem& problem) {
       {"layer norm of each group in NCHW (with the channels' scale and bias left to you)",
        groupsAsRows},
       {"separate matmuls around a softmax (the command is for the first)", toScoresMatmul},
-      {"the default policy", [](Problem& form) { form.policy = {}; }}};
+      {"the default policy", [](Problem& form) { form.policy = Problem().policy; }}};
   std::erase_if(changes, [&](const Change& change) {
     Problem form = problem;
     change.apply(form);

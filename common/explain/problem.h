@@ -23,7 +23,8 @@ struct Problem {
   cudnnDataType_t type = CUDNN_DATA_HALF;
   Order order = Order::kPacked;
   std::vector<Step> chain;
-  PlanPolicy policy;
+  PlanPolicy policy = kWithTf32;  // so that every engine is listed
+  bool asksForTf32 = false;
   std::string gpu;  // a profile; empty for this machine's GPU
 
   bool isTransposed = false;  // a data gradient that was typed as a transposed convolution

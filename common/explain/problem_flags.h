@@ -47,6 +47,8 @@ inline Flags declaredFlags() {
   flags.text("then", "bias,leaky_relu=0.2", "a chain of pointwise steps");
   flags.toggle("deterministic", "leave out engines whose bits may change between runs");
   flags.toggle("no-tf32", "leave out engines that round fp32 to TF32");
+  flags.toggle("tf32", "ask for TF32, which an emitted program otherwise refuses");
+  flags.toggle("allow-known-faults", "try the engines that are known to be wrong, too");
   flags.text("max-workspace", "8MB", "bytes, KB, MB or GB; yields to the smallest if nothing fits");
   flags.text("heuristics", "a", "a, b, fallback, or both a and fallback (the default)");
   flags.text("budget", "1000", "milliseconds for references, checks and times on a GPU");
@@ -56,6 +58,7 @@ inline Flags declaredFlags() {
   flags.text("calls", "FILE", "for make explain: a graph's calls, in place of the problem's own");
   flags.text("memory", "FOLDER", "for make explain: the bytes of the inputs");
   flags.toggle("describe", "for make explain: make the descriptors, and plan nothing");
+  flags.text("serve", "FOLDER", "for make explain and make conform: run graphs on request");
   flags.toggle("help", "print this");
   return flags;
 }
@@ -115,6 +118,8 @@ inline PlanPolicy readPolicy(Flags& flags) {
   PlanPolicy policy;
   policy.deterministic = flags.toggle("deterministic", "");
   policy.allowTf32 = !flags.toggle("no-tf32", "");
+  if (flags.has("tf32") && !policy.allowTf32) throw Invalid("--tf32 does not go with --no-tf32");
+  policy.allowKnownFaults = flags.toggle("allow-known-faults", "");
   policy.workspaceBytes = readBytes(flags, "max-workspace", policy.workspaceBytes);
   policy.modes = kModes[flags.choice("heuristics", kModeNames, "")];
   return policy;
@@ -146,6 +151,7 @@ inline Problem readProblem(const std::string& operation, Flags& flags) {
   problem.chain = readChain(flags);
   readStepValues(flags, problem);
   problem.policy = readPolicy(flags);
+  problem.asksForTf32 = flags.toggle("tf32", "");
   problem.gpu = flags.text("gpu", "", "");
   if (problem.kind == Kind::kAttention) moveBiasToScores(problem);
   if (problem.kind == Kind::kGraph && !flags.has("calls")) throw Invalid("graph needs --calls");

@@ -8,7 +8,7 @@
 namespace course {
 
 COURSE_INLINE std::string whyUncheckable(const Problem& problem, const ProblemTensors& tensors) {
-  if (!hasBound(problem)) return "no bound is derived for this graph (--tensors runs it anyway)";
+  if (!hasBound(problem)) return "no bound is derived for this graph";
   for (const TensorSpec& spec : tensors.all()) {
     if (spec.layout.span() > kMaxElements) return spec.name + " is past 2^27 elements";
     if (overlaps(spec.layout)) return "elements of " + spec.name + " overlap";
@@ -24,7 +24,7 @@ COURSE_INLINE std::string whyUncheckable(const Problem& problem, const ProblemTe
 COURSE_INLINE bool boundCovers(const Problem& problem, const EngineConfig& config) {
   if (problem.kind != Kind::kDgrad && problem.kind != Kind::kWgrad) return true;
   const bool roundsOften =
-      !isDeterministic(config) || config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
+      config.varies || config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
   return sumsProducts(config) && (problem.type == CUDNN_DATA_FLOAT || !roundsOften);
 }
 

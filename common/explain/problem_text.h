@@ -90,9 +90,12 @@ inline void addChain(CommandLine& line, const Problem& problem) {
   if (!steps.empty()) line.add("then", joined(steps, ","));
 }
 
-inline void addPolicy(CommandLine& line, const PlanPolicy& policy) {
+inline void addPolicy(CommandLine& line, const Problem& problem) {
+  const PlanPolicy& policy = problem.policy;
   if (policy.deterministic) line.add("deterministic");
   if (!policy.allowTf32) line.add("no-tf32");
+  if (problem.asksForTf32) line.add("tf32");
+  if (policy.allowKnownFaults) line.add("allow-known-faults");
   line.addUnless({PlanPolicy().workspaceBytes}, "max-workspace", {policy.workspaceBytes});
   if (const auto mode = std::ranges::find(kModes, policy.modes) - kModes.begin(); mode > 0)
     line.add("heuristics", spelled(kModeNames, mode));
@@ -106,7 +109,7 @@ inline std::string argumentsOf(const Problem& problem) {
   addSwitches(line, problem);
   addTypesAndLayout(line, problem);
   addChain(line, problem);
-  addPolicy(line, problem.policy);
+  addPolicy(line, problem);
   const std::string& gpu = problem.gpu;
   const bool bare = isPlain(gpu) && gpu.find(' ') == std::string::npos;
   if (!gpu.empty()) line.add("gpu", bare ? gpu : singleQuoted(gpu));

@@ -3,6 +3,7 @@
 
 #include "../cudnn/core/inline.h"
 #include "description.h"
+#include "server.h"
 #include "tool.h"
 #include "tour.h"
 
@@ -10,7 +11,7 @@ namespace course {
 
 inline int runCommand(const std::string& name, const ChildMain& childMain,
                       const std::vector<std::string>& words) {
-  const Flags flags(words);
+  Flags flags(words);
   if (flags.has("help")) {
     std::printf(
         "%s OPERATION FLAGS, or nothing for a tour. The operations are conv, dgrad, wgrad,\n"
@@ -19,6 +20,8 @@ inline int runCommand(const std::string& name, const ChildMain& childMain,
         name.c_str(), declaredFlags().help().c_str());
     return 0;
   }
+  if (flags.has("serve"))
+    return serveGraphs(flags.text("serve", "", ""), flags.text("gpu", "", ""));
   const bool onlyGpu = flags.givenCount() == 1 && flags.has("gpu") && words[0].starts_with("--");
   if (words.empty() || onlyGpu) return tour(name, childMain, words);
 

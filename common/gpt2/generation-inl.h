@@ -26,8 +26,6 @@ COURSE_INLINE Generation::Generation(Lesson& lesson, const Shape& shape, int64_t
       all(lesson, batch * capacity, shape.width),
       newest(lesson, batch, shape.width),
       logits(matrix(lesson, "logits", batch, shape.paddedVocabulary(), CUDNN_DATA_FLOAT)) {
-  requireAttention(*gpu, allQueries, Passes::kForward);
-  requireAttention(*gpu, newestQuery, Passes::kForward);
   const int64_t slot = columnsOf(caches);
   const Layout everySlot = packed({1, batch * capacity, slot});
   const Layout firstSlots = {{1, batch, slot}, {everySlot.span(), capacity * slot, 1}};

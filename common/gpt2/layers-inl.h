@@ -2,7 +2,6 @@
 #pragma once
 
 #include "../cudnn/attention.h"
-#include "../cudnn/attention_guard.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/matmul.h"
 #include "../cudnn/norm.h"
@@ -126,16 +125,6 @@ COURSE_INLINE AttentionShape causalShape(const Shape& model, int64_t batch, int6
           .keys = length,
           .dim = model.width / model.heads,
           .causal = Causal::kTopLeft};
-}
-
-COURSE_INLINE void requireAttention(const Gpu& gpu, const AttentionShape& shape, Passes passes) {
-  try {
-    requireFusableOnVersion(shape, false, gpu.capability(), cudnnGetVersion());
-    if (passes != Passes::kForward)
-      requireFusableBackward(shape, passes == Passes::kBothDeterministic, gpu.capability());
-  } catch (const NeedsOtherCudnn& rule) {
-    throw Skip(rule.what());
-  }
 }
 
 COURSE_INLINE Step attentionStep(const std::string& name, const AttentionGraph& graph,

@@ -36,11 +36,6 @@ Step layerNorm(const DeviceTensor& x, const Parameters& layer, const DeviceTenso
 
 AttentionShape causalShape(const Shape& model, int64_t batch, int64_t length);
 
-enum class Passes { kForward, kBoth, kBothDeterministic };
-
-// Throws Skip if it takes another cuDNN on this card: no flag of the reader's would help.
-void requireAttention(const Gpu& gpu, const AttentionShape& shape, Passes passes);
-
 // The step for a graph whose stages have all been added.
 Step attentionStep(const std::string& name, const AttentionGraph& graph, Wiring wiring);
 

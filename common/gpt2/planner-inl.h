@@ -41,8 +41,12 @@ inline std::vector<Binding> bindingsOf(const Step& step, const Plan& plan) {
 
 COURSE_INLINE ReadyPlan Planner::ready(const Step& step) {
   const CachedPlan cached = cache_.get(keyOfStep(step), [&] {
-    if (tunes_) return tuned(step);
-    return planUnder(*target_, operationGraph(*target_, step.operations), policy_);
+    try {
+      if (tunes_) return tuned(step);
+      return planUnder(*target_, operationGraph(*target_, step.operations), policy_);
+    } catch (const NeedsOtherCudnn& rule) {
+      throw Skip(rule.what());  // no flag of the reader's would help
+    }
   });
   ++plansFrom_[cached.source];
   return workspace_.bind(cached.plan, bindingsOf(step, cached.plan));
@@ -78,6 +82,8 @@ inline std::vector<EngineConfig> cublasLtConfigs(const Target& target, const Des
           makeConfig(makeEngine(target, graph, 0), {{CUDNN_KNOB_TYPE_KERNEL_CFG, kernel}}));
     } catch (const CudnnError&) {
       continue;  // it has no such epilogue, or fewer kernels
+    } catch (const NoEngine&) {
+      break;  // the guard turns the engine away
     }
   }
   std::erase_if(configs, std::not_fn(isCublasLt));

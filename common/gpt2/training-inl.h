@@ -45,8 +45,6 @@ COURSE_INLINE Training::Training(Lesson& lesson, const TrainingSizes& sizes)
       dHidden(activation(lesson, "dHidden", sizes, 4)),
       scratch{floatTensor(lesson, "row sums", attention.stats()), {}},
       biases(lesson, sizes.rows(), columnsOf(dHidden)) {
-  requireAttention(*gpu, attention,
-                   sizes.deterministic ? Passes::kBothDeterministic : Passes::kBoth);
   if (!sizes.deterministic) scratch.accumulator = floatTensor(lesson, "accumulator", attention.q());
   for (int64_t layer = 0; layer < sizes.shape.layers; ++layer) {
     stream.push_back(activation(lesson, "stream", sizes));

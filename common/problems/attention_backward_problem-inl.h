@@ -55,20 +55,4 @@ COURSE_INLINE BackwardTruth fillFromReference(Lesson& lesson, const BackwardProb
   return truth;
 }
 
-COURSE_INLINE std::optional<std::string> rejectIfOverflowed(Lesson& lesson,
-                                                            const BackwardProblem& problem,
-                                                            const BackwardTensors& layer,
-                                                            const AttentionGradients& expected) {
-  const AttentionBackward& spec = problem.spec;
-  const bool overflows = std::isinf(std::exp(float(-std::ranges::min(expected.stats.values))));
-  const bool ragged = spec.shape.keys % 128 != 0;
-  if (!overflows || !spec.biased || !ragged || !lesson.gpu().present()) return std::nullopt;
-  const int64_t spoiled = compare(layer.dq.read(), expected.dq, spec.type).nonFinite;
-  if (spoiled == 0) return std::nullopt;
-  lesson.printOnce(referenceLine(problem.name + " dQ", expected.dq));  // as every other run prints
-  lesson.check(problem.name + " dK", layer.dk, expected.dk);
-  lesson.check(problem.name + " dV", layer.dv, expected.dv);
-  return formatted("rejected: cuDNN left %ld NaN in dQ, as exp(-stats) overflows", spoiled);
-}
-
 }  // namespace course

@@ -41,13 +41,6 @@ struct BackwardTruth {
 BackwardTruth fillFromReference(Lesson& lesson, const BackwardProblem& problem,
                                 const BackwardTensors& layer);
 
-// A known fault of cuDNN 9.19: keys past the end of the last tile score 0, exp(0 - stats)
-// overflows, and ∞·0 spoils dQ. Only NaN under just these conditions is put down to it. Then dK and
-// dV are checked, and the outcome is returned.
-std::optional<std::string> rejectIfOverflowed(Lesson& lesson, const BackwardProblem& problem,
-                                              const BackwardTensors& layer,
-                                              const AttentionGradients& expected);
-
 }  // namespace course
 
 #ifndef COURSE_COMPILED

@@ -41,18 +41,24 @@ COURSE_INLINE void tryHardGradients(Lesson& lesson, cudnnDataType_t type,
   AttentionBackward biased = sized(704, 64, Causal::kNone),
                     mixed = sized(128, 64, Causal::kTopLeft);
   biased.biased = true;
+  AttentionBackward direct = biased;
+  direct.dqSum = DqSum::kDirect;
   mixed.dO = bshd(mixed.shape.q());  // as it comes back from the output projection
   const int major = lesson.gpu().capability() / 10;
   const bool takesWideHeads = major == 9 || (major == 10 && cudnnGetVersion() >= 92300);
   const Foreseen runs = Foreseen::runs(), tooWide = Foreseen::refused("a head dimension past 128");
   const std::vector<BackwardProblem> problems = {
-      {"length 1", sized(1, 64, Causal::kNone), Foreseen::refused("one key needs no attention")},
+      {"length 1", sized(1, 64, Causal::kNone), runs},
       {"length 261", sized(261, 64, Causal::kNone), runs},
       {"length 704", sized(704, 64, Causal::kTopLeft), runs},
       {.name = "logits near -120, causal mask",
        .spec = sized(704, 64, Causal::kTopLeft),
        .lowLogits = true},
-      {.name = "logits near -120, additive mask", .spec = biased, .lowLogits = true},
+      {.name = "logits near -120, additive mask",
+       .spec = biased,
+       .foreseen = Foreseen::runsOrRefused("known fault attention-last-tile"),
+       .lowLogits = true},
+      {.name = "the same, with a direct dQ", .spec = direct, .lowLogits = true},
       {"dO laid out unlike O", mixed, runs},
       {"head dimension 256", sized(128, 256, Causal::kTopLeft), takesWideHeads ? runs : tooWide},
       {"head dimension 512", sized(128, 512, Causal::kTopLeft), tooWide}};

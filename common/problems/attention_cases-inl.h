@@ -21,18 +21,20 @@ COURSE_INLINE Layout AttentionCase::biasLayout() const {
 }
 
 COURSE_INLINE AttentionTensors AttentionCase::tensors(Lesson& lesson) const {
-  const auto input = [&](const std::string& what, const Array& array) {
-    return lesson.input(what + ", " + name, type, packed(array.dims), array);
+  const auto input = [&](const std::string& what, const Array& array, const Layout& layout) {
+    return lesson.input(what + ", " + name, what == "bias" ? biasType : type, layout, array);
   };
   const AttentionInputs in = values();
-  AttentionTensors layer = {shape, input("q", in.q), input("k", in.k), input("v", in.v),
-                            lesson.output("o", type, packed(shape.q()))};
+  const Layout q = packed(shape.q()), kv = packed(shape.kv());
+  const Layout k = keysInnermost ? transposed(packed(transposed(kv, 2, 3).dims), 2, 3) : kv;
+  AttentionTensors layer = {shape, input("q", in.q, q), input("k", in.k, k), input("v", in.v, kv),
+                            lesson.output("o", type, q)};
   if (statsType) layer.stats = lesson.output("statistics", *statsType, packed(shape.stats()));
   if (bias.size() > 0) {
     const Layout layout = biasLayout();
     Array rows({bias.dims[0], bias.dims[1], bias.dims[2], layout.strides[2]});  // gaps of 0
     forEachOffset(layout, 0, bias.size(), [&](int64_t i, int64_t at) { rows[at] = bias[i]; });
-    layer.bias = input("bias", rows).view("bias", layout);
+    layer.bias = input("bias", rows, packed(rows.dims)).view("bias", layout);
   }
   return layer;
 }
@@ -91,16 +93,15 @@ COURSE_INLINE std::vector<AttentionCase> edgeCases(cudnnDataType_t type) {
     return problem;
   };
   return {
-      refused({"length 1", causal(1), type}, "one key needs no attention"),
       refused({"fp32 inputs", small, CUDNN_DATA_FLOAT}, "takes fp16 or bf16"),
       refused({"head dimension 60", causal(96, 60), type}, "must be a multiple of 8"),
-      refused({"boolean mask", small, type, mask, CUDNN_DATA_BOOLEAN}, "true would mean +1"),
-      refused({"fp32 mask", small, type, mask, CUDNN_DATA_FLOAT}, "must have the type of Q"),
       refused(
           {.name = "fp16 statistics", .shape = small, .type = type, .statsType = CUDNN_DATA_HALF},
-          "the statistics must be fp32"),
+          "known fault statistics-type"),
       refused({.name = "K packed transposed", .shape = small, .type = type, .keysInnermost = true},
-              "K must have stride 1"),
+              "known fault attention-strides"),
+      {"length 1", causal(1), type},
+      {"fp32 mask", small, type, mask, CUDNN_DATA_FLOAT},
       {"length 261", causal(261), type},
       {"length 704", causal(704), type},
       {"head dimension 256", causal(96, 256), type},

@@ -22,7 +22,7 @@ struct AttentionCase {
   // Each row is rounded up to 8 elements, so that the next one is aligned for any number of keys.
   Layout biasLayout() const;
 
-  // In BHSD, for a case that the guard accepts.
+  // In BHSD.
   AttentionTensors tensors(Lesson& lesson) const;
 
   DeviceTensor lengths(Lesson& lesson, const std::string& what, const Dims& each) const;

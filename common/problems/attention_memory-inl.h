@@ -12,9 +12,9 @@ COURSE_INLINE void showAttentionMemory(Lesson& lesson, const Target& target) {
   std::vector<double> perToken;
   for (const int64_t length : {1024, 2048, 4096, 8192, 10240}) {
     const AttentionShape shape = {1, 16, length, length, 128};
-    const Operand each = {CUDNN_DATA_HALF, packed(shape.q())};
-    requireFusable(shape, {each, each, each, each}, lesson.gpu().capability());
-    const auto described = [&](int64_t uid) { return tensor(uid, each.type, each.layout); };
+    const auto described = [&](int64_t uid) {
+      return tensor(uid, CUDNN_DATA_HALF, packed(shape.q()));
+    };
     const Descriptor graph =
         operationGraph(target, {sdpaForward({described('q'), described('k'), described('v'),
                                              described('o'), scalarTensor('a', 4)})});

@@ -1,7 +1,6 @@
 // How fused attention's memory grows with the length: lesson 16's side experiment.
 #pragma once
 
-#include "../cudnn/attention_guard.h"
 #include "../cudnn/graph.h"
 #include "../cudnn/knobs.h"
 #include "../cudnn/scalar.h"

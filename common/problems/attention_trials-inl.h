@@ -6,23 +6,6 @@
 
 namespace course {
 
-COURSE_INLINE AttentionOperands operandsOf(const AttentionTensors& layer) {
-  const auto operand = [](const DeviceTensor& x) { return Operand{x.type(), x.layout()}; };
-  return {operand(layer.q), operand(layer.k), operand(layer.v), operand(layer.o)};
-}
-
-COURSE_INLINE AttentionOperands operandsOf(const AttentionCase& problem) {
-  const AttentionShape& shape = problem.shape;
-  const Operand q = {problem.type, packed(shape.q())}, kv = {problem.type, packed(shape.kv())};
-  AttentionOperands operands = {q, kv, kv, q};
-  if (problem.keysInnermost) {
-    operands.k.layout = transposed(packed(transposed(kv.layout, 2, 3).dims), 2, 3);
-  }
-  if (problem.statsType) operands.stats = Operand{*problem.statsType, packed(shape.stats())};
-  if (problem.bias.size() > 0) operands.bias = Operand{problem.biasType, problem.biasLayout()};
-  return operands;
-}
-
 COURSE_INLINE void tryAwkwardShapes(
     Lesson& lesson,
     const std::function<void(const std::string& name, const AttentionShape&)>& run) {

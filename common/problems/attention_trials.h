@@ -1,17 +1,11 @@
 // Puts hard inputs to the forward pass of lessons 16 and 17, and reports how each went.
 #pragma once
 
-#include "../cudnn/attention_guard.h"
 #include "../support/table.h"
 #include "attention_cases.h"
 #include "attention_refusals.h"
 
 namespace course {
-
-// What the guard is asked about, for tensors that exist and for a case that has none yet.
-AttentionOperands operandsOf(const AttentionTensors& layer);
-
-AttentionOperands operandsOf(const AttentionCase& problem);
 
 // Lesson 16's --edges: lengths that fill no whole tile, and wide heads. Each must run.
 void tryAwkwardShapes(

@@ -46,35 +46,6 @@ COURSE_INLINE void sweepForward(Lesson& lesson, const Target& target, int64_t co
   sweep.print();
 }
 
-// A mismatch is either our mistake or the engine's. Another engine tells which: given the same
-// descriptors it repeats our mistakes, and then its result fails the sweep.
-COURSE_INLINE Expected runWithSecondOpinion(Lesson& lesson, const Target& target,
-                                            const ConvolutionProblem& problem, const Stage& stage,
-                                            const DotProducts& sums, const GradientSteps& steps) {
-  const ConfigFilter trusted = steps.wanted(problem.type);
-  int64_t suspect = -1;
-  const auto wanted = [&](const EngineConfig& config) {
-    return trusted(config) && config.engineIndex != suspect;
-  };
-  const EngineConfig first = runPrecompiled(lesson, target, stage, wanted);
-  Expected expected = withinBound(sums, problem.type, first.numericalNotes);
-  const Comparison found =
-      lesson.measureError("", stage.outputs.front().tensor, expected).comparison;
-  if (found.held()) return expected;
-
-  suspect = first.engineIndex;
-  std::printf("sweep: engine %ld is WRONG in %ld of %ld outputs for %s of %s\n", suspect,
-              found.outside, expected.sample.size(), stage.name.c_str(), flagsOf(problem).c_str());
-  try {
-    const EngineConfig other = runPrecompiled(lesson, target, stage, wanted);
-    std::printf("sweep: that problem is checked and counted with engine %ld instead\n",
-                other.engineIndex);
-    return withinBound(sums, problem.type, other.numericalNotes);
-  } catch (const NoEngine&) {
-    return expected;  // with no second opinion, the mismatch stands
-  }
-}
-
 COURSE_INLINE void sweepGradients(Lesson& lesson, const Target& target, int64_t count,
                                   const GradientSteps& steps) {
   ConvolutionSweep sweep(lesson, count);
@@ -95,7 +66,9 @@ COURSE_INLINE void sweepGradients(Lesson& lesson, const Target& target, int64_t 
                            inputs,
                            {output}};
       sweep.attempt(problem, [&] {
-        const Expected expected = runWithSecondOpinion(lesson, target, problem, stage, sums, steps);
+        const EngineConfig engine =
+            runPrecompiled(lesson, target, stage, steps.wanted(problem.type));
+        const Expected expected = withinBound(sums, problem.type, engine.numericalNotes);
         lesson.dump("convolution_gradients", attributesOf(shape),
                     {{"x", input}, {"w", filters}, {"dy", gradient}},
                     {{name, sweep.check(problem, output.tensor, expected)}});

@@ -27,7 +27,7 @@ COURSE_INLINE DropoutOptions dropoutFlags(Flags& flags) {
 }
 
 COURSE_INLINE DropoutLayer::DropoutLayer(Lesson& lesson, const DropoutOptions& options)
-    : AttentionTensors(guardedLayer(lesson, options.shape, options.type)),
+    : AttentionTensors(randomLayer(lesson, options.shape, options.type)),
       keep(options.keep),
       mask(lesson.output("mask", CUDNN_DATA_FLOAT, packed(shape.scores()))),
       seed(integerInput(lesson, "seed", CUDNN_DATA_INT64, {1, 1, 1, 1}, {options.seed})),

@@ -3,7 +3,7 @@
 
 #include "../reference/dropout.h"
 #include "../run/wiring.h"
-#include "guarded_attention.h"
+#include "random_attention.h"
 
 namespace course {
 

@@ -34,7 +34,7 @@ COURSE_INLINE void printFilters(const std::vector<Plan>& ranked, int64_t workspa
   };
   const Named<ConfigFilter> filters = {
       {"none", anyEngine},
-      {"no tensor cores", keepsFp32},
+      {"no TF32", [](Config c) { return !c.roundsToTf32; }},
       {"only Winograd", [](Config c) { return c.has(CUDNN_NUMERICAL_NOTE_WINOGRAD); }},
       {"only FFT", [](Config c) { return c.has(CUDNN_NUMERICAL_NOTE_FFT); }},
       {"neither of those", sumsProducts},

@@ -30,9 +30,9 @@ struct Finding {
 using Findings = std::map<int64_t, Finding>;
 
 inline std::vector<EngineConfig> offeredConfigs(const Target& target, const Descriptor& graph) {
-  std::vector<EngineConfig> configs = rankedConfigs(target, graph, CUDNN_HEUR_MODE_A);
+  std::vector<EngineConfig> configs = rankedConfigs(target, graph, CUDNN_HEUR_MODE_A, kWithTf32);
   for (const auto mode : {CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
-    std::ranges::copy(rankedConfigs(target, graph, mode), std::back_inserter(configs));
+    std::ranges::copy(rankedConfigs(target, graph, mode, kWithTf32), std::back_inserter(configs));
   }
   return configs;
 }
@@ -48,6 +48,8 @@ inline std::map<int64_t, Plan> planEveryEngine(const Target& target, const Descr
       configs.push_back(defaultConfig(target, graph, index));
     } catch (const CudnnError&) {
       continue;  // most engines refuse any one graph
+    } catch (const NoEngine&) {
+      continue;  // the table of faults has it
     }
   }
   std::map<int64_t, Plan> plans;

@@ -150,7 +150,7 @@ COURSE_INLINE void Fp8AttentionLayer::checkOnSigns(Lesson& lesson, const BoundPl
 
 COURSE_INLINE Bf16Attention::Bf16Attention(Lesson& lesson, const Target& target,
                                            const AttentionShape& shape)
-    : layer_(guardedLayer(lesson, shape, CUDNN_DATA_BFLOAT16)), graph_{shape} {
+    : layer_(randomLayer(lesson, shape, CUDNN_DATA_BFLOAT16)), graph_{shape} {
   Wiring wiring;
   const Descriptor q = wiring.reads('q', layer_.q), kT = wiring.readsTransposed('k', layer_.k);
   const Descriptor v = wiring.reads('v', layer_.v), o = wiring.writes('o', layer_.o);

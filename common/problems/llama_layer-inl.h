@@ -163,12 +163,6 @@ COURSE_INLINE PlannedStep LlamaLayer::attention() {
   const AttentionTensors heads = {
       sizes, headsIn(turned, sizes.q(), 0), headsIn(turned, sizes.kv(), shape.heads),
       headsIn(qkv, sizes.kv(), shape.heads + shape.kvHeads), headsIn(attended, sizes.q(), 0)};
-  requireFusable(sizes,
-                 {{kLlamaType, heads.q.layout()},
-                  {kLlamaType, heads.k.layout()},
-                  {kLlamaType, heads.v.layout()},
-                  {kLlamaType, heads.o.layout()}},
-                 lesson_->gpu().capability());
   Wiring wiring;
   const Descriptor q = wiring.reads('q', heads.q), kT = wiring.readsTransposed('k', heads.k);
   const Descriptor v = wiring.reads('v', heads.v), o = wiring.writes('o', heads.o);

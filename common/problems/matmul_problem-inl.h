@@ -10,11 +10,6 @@ COURSE_INLINE bool isCublasLt(const EngineConfig& config) {
   return !config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
 }
 
-COURSE_INLINE ConfigFilter soundEnginesFor(const MatmulForm& form, size_t version) {
-  if (!form.sharesB() || version >= 91900) return anyEngine;
-  return [](const EngineConfig& config) { return !isCublasLt(config); };
-}
-
 COURSE_INLINE std::string matmulEngineOf(const Plan& plan) {
   return formatted("%ld (%s)", plan.config.engineIndex,
                    isCublasLt(plan.config) ? "cuBLASLt" : "compiled");

@@ -19,10 +19,6 @@ struct MatmulForm {
 // outright, but only since cuDNN 9.15.
 bool isCublasLt(const EngineConfig& config);
 
-// cuDNN 9.14's cuBLASLt engine accepts a shared operand, and then writes only the first matrix.
-// That of 9.19 refuses it.
-ConfigFilter soundEnginesFor(const MatmulForm& form, size_t version = cudnnGetVersion());
-
 // For a table: "0 (cuBLASLt)".
 std::string matmulEngineOf(const Plan& plan);
 

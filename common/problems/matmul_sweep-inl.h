@@ -26,7 +26,7 @@ COURSE_INLINE void check(Lesson& lesson, const Target& target, SweepTally& sweep
   const Descriptor graph = operationGraph(
       target,
       {tested.operation(describe(left), describe(right), describe(product), CUDNN_DATA_FLOAT)});
-  const Plan plan = firstPlan(target, graph, soundEnginesFor(form));
+  const Plan plan = firstPlan(target, graph);
   const BoundPlan bound(lesson, target, plan, {left, right}, {product});
 
   for (const bool onSigns : {false, true}) {

@@ -4,7 +4,7 @@
 
 #include "../cudnn/target.h"
 #include "../reference/modified_scores.h"
-#include "guarded_attention.h"
+#include "random_attention.h"
 
 namespace course {
 

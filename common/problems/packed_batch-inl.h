@@ -98,13 +98,16 @@ COURSE_INLINE std::optional<double> timeWithPadding(Lesson& lesson, const Target
   const Descriptor q = wiring.reads('q', paddedCopy(lesson, batch.q, shape.queryLengths));
   const Descriptor kT = wiring.readsTransposed('k', paddedCopy(lesson, batch.k, shape.keyLengths));
   const Descriptor v = wiring.reads('v', paddedCopy(lesson, batch.v, shape.keyLengths));
+  AttentionShape padded = shape;  // in which no sequence may be empty
+  std::ranges::replace(padded.queryLengths, 0, 1);
+  std::ranges::replace(padded.keyLengths, 0, 1);
   const SequenceLengths lengths = {
-      wiring.reads('m', integerList(lesson, "query lengths", shape.queryLengths)),
-      wiring.reads('n', integerList(lesson, "key lengths", shape.keyLengths))};
+      wiring.reads('m', integerList(lesson, "query lengths", padded.queryLengths)),
+      wiring.reads('n', integerList(lesson, "key lengths", padded.keyLengths))};
   const Descriptor stats =
       wiring.writes('l', lesson.output("stats", CUDNN_DATA_FLOAT, packed(shape.stats())));
 
-  AttentionGraph graph{shape};
+  AttentionGraph graph{padded};
   const Descriptor s = maskedScores(graph, scaledScores(graph, q, kT, lengths), {}, lengths);
   const Descriptor p = softmaxWithStats(graph, s, stats, type);
   weightedValues(graph, p, v, wiring.writes('o', output), lengths);

@@ -56,11 +56,12 @@ COURSE_INLINE void checkActivationParameters(Lesson& lesson, const Target& targe
 // The plan, or nothing after printing the last reason that holds `expected`.
 COURSE_INLINE std::optional<Plan> planUnlessRefused(const Target& target, const std::string& name,
                                                     const std::vector<Descriptor>& operations,
-                                                    const std::string& expected) {
+                                                    const std::string& expected,
+                                                    const PlanPolicy& policy = {}) {
   RefusalLog log;
   std::vector<std::string> reasons;
   try {
-    return firstPlan(target, operationGraph(target, operations));
+    return firstPlan(target, operationGraph(target, operations), policy);
   } catch (const NoEngine& refusal) {
     reasons.emplace_back(refusal.what());
   } catch (const CudnnError& refusal) {
@@ -94,7 +95,8 @@ COURSE_INLINE void compareDescriptions(Lesson& lesson, const Target& target, con
     const Descriptor operation =
         pointwise(CUDNN_POINTWISE_RELU_FWD, tensor(x.uid, CUDNN_DATA_FLOAT, layout),
                   tensor(y.uid, CUDNN_DATA_FLOAT, layout));
-    const std::optional<Plan> plan = planUnlessRefused(target, form, {operation}, "");
+    const std::optional<Plan> plan =
+        planUnlessRefused(target, form, {operation}, "", kEvenKnownFaults);
     std::string unwritten = "-", result = "-";
     if (plan) {
       BoundPlan(lesson, target, *plan, {x}, {y}).run();  // y starts as NaN

@@ -4,7 +4,6 @@
 #include "../cudnn/core/inline.h"
 #include "../cudnn/graph.h"
 #include "../cudnn/pooling.h"
-#include "../cudnn/pooling_engines.h"
 #include "../reference/pooling.h"
 #include "../run/dump_attributes.h"
 #include "../run/tuned_plan.h"
@@ -101,7 +100,7 @@ COURSE_INLINE void runTunedMaxPooling(Lesson& lesson, const Target& target,
   const Descriptor operation = poolingForward(poolingMath(shape), describe(x), describe(y));
   const TuningLimits limits = {.candidates = 128, .milliseconds = 4000};  // knobs are many
   const BoundPlan plan = tunedPlan(lesson, target, operationGraph(target, {operation}), {x}, {y},
-                                   {}, soundPoolingEngines(type), limits);
+                                   {}, anyEngine, limits);
   plan.run();
 
   const Array input = x.tensor.read();

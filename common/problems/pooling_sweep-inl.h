@@ -4,7 +4,6 @@
 #include "../cudnn/core/inline.h"
 #include "../cudnn/graph.h"
 #include "../cudnn/pooling_backward.h"
-#include "../cudnn/pooling_engines.h"
 #include "../reference/pooling.h"
 #include "pooling_sweep.h"
 
@@ -49,7 +48,7 @@ COURSE_INLINE void checkPoolingPasses(Lesson& lesson, const Target& target, Swee
   const Descriptor math = poolingMath(shape, kind.mode);
   const Descriptor forward =
       operationGraph(target, {poolingForward(math, describe(x), describe(y))});
-  BoundPlan(lesson, target, firstPlan(target, forward, soundPoolingEngines(type)), {x}, {y}).run();
+  BoundPlan(lesson, target, firstPlan(target, forward), {x}, {y}).run();
   check(y.tensor, kind.isMax() ? maxPoolReference(shape, input)
                                : averagePoolReference(shape, input, kind.countPadding));
 

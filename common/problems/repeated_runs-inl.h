@@ -30,8 +30,8 @@ COURSE_INLINE void RepeatedRuns::add(const std::string& name, const BoundPlan& b
   const Plan& plan = bound.plan();
   microseconds_[name] = bound.time(name);
   table_.add({name, std::to_string(plan.config.engineIndex),
-              isDeterministic(plan.config) ? "no" : "yes", differing, largest,
-              std::to_string(plan.workspaceBytes), cell(microseconds_[name])});
+              plan.config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) ? "yes" : "no", differing,
+              largest, std::to_string(plan.workspaceBytes), cell(microseconds_[name])});
 }
 
 COURSE_INLINE void RepeatedRuns::printPrice(const std::string& kind) const {

@@ -8,7 +8,7 @@ namespace course {
 
 COURSE_INLINE std::vector<Checked> SideBySide::check(const std::string& name, const DeviceTensor& y,
                                                      const LegacyForm& legacy,
-                                                     const GraphForm& graph) {
+                                                     const GraphSide& graph) {
   for (const BoundPlan& plan : graph.plans) plan.run();
   std::vector<Checked> results;
   results.push_back(lesson.check(name, y, graph.expected));

@@ -12,7 +12,7 @@ struct LegacyForm {
   Expected expected;
 };
 
-struct GraphForm {
+struct GraphSide {
   std::vector<BoundPlan> plans;  // to run one after the other
   Expected expected;
 };
@@ -28,7 +28,7 @@ class SideBySide {
 
   // Both forms write y. Returns the graphs' result and, on a GPU, the legacy call's.
   std::vector<Checked> check(const std::string& name, const DeviceTensor& y,
-                             const LegacyForm& legacy, const GraphForm& graph);
+                             const LegacyForm& legacy, const GraphSide& graph);
 
   void dump(const std::string& operation, const Attributes& attributes,
             const std::vector<DumpedInput>& inputs, const std::vector<Checked>& results) const;

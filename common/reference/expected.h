@@ -2,7 +2,7 @@
 // docs/tolerances/ derives the formulas.
 #pragma once
 
-#include "../support/number_type.h"
+#include "../cudnn/core/number_type.h"
 #include "../support/parallel.h"
 #include "../support/text.h"
 #include "sample.h"

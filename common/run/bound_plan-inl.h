@@ -16,7 +16,7 @@ COURSE_INLINE BoundPlan::BoundPlan(Lesson& lesson, const Target& target, const P
       inputs_(inputs),
       outputs_(outputs),
       workspace_(lesson.buffer("workspace", plan.workspaceBytes)),
-      pack_(variantPack(withTensors(std::move(byValue)), workspace_->data())) {}
+      pack_(variantPack(plan, withTensors(std::move(byValue)), workspace_->data())) {}
 
 COURSE_INLINE void BoundPlan::launch() const {
   if (handle_) {

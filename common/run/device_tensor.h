@@ -1,8 +1,8 @@
 // A buffer read and written as a tensor of some type and layout. It knows nothing of descriptors.
 #pragma once
 
+#include "../cudnn/core/number_type.h"
 #include "../support/array.h"
-#include "../support/number_type.h"
 #include "../support/parallel.h"
 #include "buffer.h"
 

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "../cudnn/core/layout.h"
-#include "../support/number_type.h"
+#include "../cudnn/core/number_type.h"
 #include "verdict.h"
 
 namespace course {

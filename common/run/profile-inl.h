@@ -8,8 +8,8 @@ namespace course {
 
 COURSE_INLINE std::string profileField(const std::string& json, const std::string& key) {
   try {
-    return FlatJson(json).text(key);
-  } catch (const BadProfile&) {
+    return JsonObject(json).text(key);
+  } catch (const BadJson&) {
     return "";
   }
 }
@@ -21,7 +21,7 @@ COURSE_INLINE std::string readProfile(const fs::path& path) {
   std::string json = readFile(path);
   try {
     const GpuProfile checked(json);
-  } catch (const BadProfile& error) {
+  } catch (const BadJson& error) {
     throw Invalid("--gpu: " + path.string() + " is not a whole GPU profile: " + error.what());
   }
   return json;

@@ -48,7 +48,7 @@ COURSE_INLINE std::string checkLine(const Checked& checked) {
   if (found.nonFinite > 0) line += formatted(", %ld not finite or never written", found.nonFinite);
   if (found.outside == 0) return line;
   const Index index = sample.index(found.firstOutside);
-  return line + formatted("; the first, at %s, is %.7g and should be %.7g",
+  return line + formatted("; the first, at %s, is %.9g and should be %.9g",
                           toString({index.begin(), index.begin() + sample.dims.size()}).c_str(),
                           checked.result[sample.position(found.firstOutside)],
                           checked.expected.elements[found.firstOutside].value);

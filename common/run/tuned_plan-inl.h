@@ -1,22 +1,11 @@
 // The definitions for tuned_plan.h.
 #pragma once
 
+#include "../cudnn/agreement.h"
 #include "../cudnn/core/inline.h"
 #include "tuned_plan.h"
 
 namespace course {
-
-// ‖a − b‖ against ‖b‖, where b is finite. Two right plans each round their inputs, at worst to
-// TF32, and their output; a wrong one is off by about as much as the values themselves.
-COURSE_INLINE bool nearlyEqual(const Array& a, const Array& b, cudnnDataType_t type) {
-  double difference = 0, norm = 0;
-  for (int64_t i = 0; i < b.size(); ++i) {
-    if (!std::isfinite(b[i])) continue;
-    difference += (a[i] - b[i]) * (a[i] - b[i]);
-    norm += b[i] * b[i];
-  }
-  return std::sqrt(difference) <= 2 * (0x1p-9 + numberType(type).roundoff) * std::sqrt(norm);
-}
 
 COURSE_INLINE Trials::Trials(Lesson& lesson, const Target& target,
                              const std::vector<BoundTensor>& inputs,
@@ -50,7 +39,8 @@ COURSE_INLINE bool Trials::agree(const Plan& plan, const Plan& trusted) const {
   BoundPlan(*lesson_, *target_, trusted, inputs_, theirs, byValue_).run();
   for (size_t i = 0; i < ours.size(); ++i) {
     const DeviceTensor& output = ours[i].tensor;
-    if (!nearlyEqual(output.read(), theirs[i].tensor.read(), output.type())) return false;
+    if (!nearlyEqual(output.read().values, theirs[i].tensor.read().values, output.type()))
+      return false;
   }
   return true;
 }

@@ -72,7 +72,7 @@ std::vector<KnobRange> knobRanges(const Descriptor& engine) {
 }
 
 // Values that are each in range may still be refused together.
-EngineConfig makeConfig(const Descriptor& engine, const Knobs& knobs) {
+Descriptor configDescriptor(const Descriptor& engine, const Knobs& knobs) {
   std::vector<Descriptor> choices;
   for (const auto& [type, value] : knobs) {
     Descriptor& choice = choices.emplace_back(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR);
@@ -84,13 +84,22 @@ EngineConfig makeConfig(const Descriptor& engine, const Knobs& knobs) {
   config.set(CUDNN_ATTR_ENGINECFG_ENGINE, engine);
   if (!choices.empty()) config.set(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, choices);
   config.finalize();
-  return inspect(config);
+  return config;
+}
+
+// `inspect` reads the engine's notes. It throws NoEngine if the policy forbids them, or if the
+// engine is known to get this graph wrong.
+EngineConfig makeConfig(const Descriptor& engine, const Knobs& knobs,
+                        const PlanPolicy& policy = {}) {
+  return inspect(configDescriptor(engine, knobs), policy);
 }
 
 // ---- The tour ----
 
+// By default the library leaves out engines that round fp32 to TF32, or are known to be wrong.
+// This tour is of all that cuDNN has.
 EngineConfig defaultConfig(const Target& target, const Descriptor& graph, int64_t index) {
-  return makeConfig(makeEngine(target, graph, index), {});
+  return makeConfig(makeEngine(target, graph, index), {}, kEvenKnownFaults);
 }
 
 struct Options {
@@ -111,7 +120,7 @@ Named<EngineConfig> everyRankedConfig(const Target& target, const Descriptor& gr
                                    {"B", CUDNN_HEUR_MODE_B},
                                    {"FALLBACK", CUDNN_HEUR_MODE_FALLBACK}}) {
     const Stopwatch query;
-    const std::vector<EngineConfig> configs = rankedConfigs(target, graph, mode);
+    const std::vector<EngineConfig> configs = rankedConfigs(target, graph, mode, kEvenKnownFaults);
     const double queryMs = query.milliseconds();
     const size_t before = distinct.size();
     for (size_t rank = 0; rank < configs.size(); ++rank) {
@@ -157,7 +166,7 @@ Plan rebuildByHand(Lesson& lesson, const Target& target, const Descriptor& graph
     std::printf("engine %ld has the knob %s, from %ld to %ld in steps of %ld\n",
                 original.engineIndex, nameOf(type).c_str(), least, most, step);
   }
-  const EngineConfig copy = makeConfig(engine, knobsOf(original));
+  const EngineConfig copy = makeConfig(engine, knobsOf(original), kEvenKnownFaults);
   lesson.require(knobsOf(copy) == knobsOf(original) && workspaceOf(copy) == workspaceOf(original),
                  "the hand-made configuration equals the ranked one");
   return buildPlan(target, copy);
@@ -179,6 +188,8 @@ std::vector<Plan> askUnrankedEngines(const Target& target, const Descriptor& gra
     } catch (const CudnnError& error) {
       const std::vector<std::string> reasons = log.take();
       refusals[index] = reasons.empty() ? error.what() : reasons.back();
+    } catch (const NoEngine& fault) {
+      refusals[index] = fault.what();
     }
   }
   printRefusals(refusals);

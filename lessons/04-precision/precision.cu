@@ -86,15 +86,16 @@ Table::Row termsRow(const Precision& precision, const DotProducts& sums) {
 
 constexpr int64_t kUidX = 'x', kUidW = 'w', kUidY = 'y';
 
-// The graph is the same for fp32 and TF32: only the choice of engine tells them apart.
+// The graph is the same for fp32 and TF32: only the choice of engine tells them apart. On fp32, an
+// engine with the note TENSOR_CORE rounds to TF32, and the library takes one only if it is asked
+// to.
 ConfigFilter enginesFor(const Precision& precision) {
   return [precision](const EngineConfig& config) {
     // This lesson's bound is for engines that add the products themselves, in fp32.
     if (!sumsProducts(config) || config.has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
       return false;
     }
-    if (precision.storage != CUDNN_DATA_FLOAT) return true;
-    return precision.tf32 ? config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) : keepsFp32(config);
+    return !precision.tf32 || config.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   };
 }
 
@@ -139,7 +140,7 @@ void walk(Lesson& lesson, const Options& options) {
     const ConfigFilter wanted = enginesFor(precision);
 
     // 4. The best-ranked configuration that passes it gives the plan.
-    const Plan plan = firstPlan(target, graph, wanted);
+    const Plan plan = firstPlan(target, graph, {.allowTf32 = precision.tf32}, wanted);
 
     // 5. Writing the inputs rounds them to the storage type.
     const DeviceTensor x = lesson.input("x " + precision.name, type, layout(shape.x), xValues);

@@ -98,7 +98,8 @@ void underMemoryLimits(Lesson& lesson, const Target& target, TuningLimits limits
   const ConvolutionShape shape = {.x = {4, 128, 28, 28}, .w = {128, 128, 3, 3}, .prePad = {1, 1}};
   const TuningLayer layer(lesson, shape, CUDNN_DATA_FLOAT, packed);
   const Judge judge = {lesson, target, layer};
-  const std::vector<EngineConfig> configs = allConfigs(target, layerGraph(target, layer));
+  const std::vector<EngineConfig> configs =
+      configsUnder(target, layerGraph(target, layer), kWithTf32);
   Table table("Time against workspace cap", {"cap MiB", "engine", "workspace", "µs"});
   for (const int64_t mebibytes : {0, 1, 4, 64}) {
     limits.workspaceBytes = mebibytes << 20;

@@ -5,7 +5,6 @@
 
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/pooling_backward.h"
-#include "../../common/cudnn/pooling_engines.h"
 #include "../../common/cudnn/refusal_log.h"
 #include "../../common/problems/pooling_sweep.h"
 #include "../../common/reference/pooling.h"
@@ -77,8 +76,7 @@ Layer forward(Lesson& lesson, const Target& target, const PoolingProblem& proble
       operationGraph(target, {resampleForward(math, describe(x), describe(y))});
 
   // 3. In cuDNN 9.19, only FALLBACK has an engine for NCHW. firstPlan asks it when mode A has none.
-  // The filter leaves out an engine that overruns a bf16 output.
-  const Plan plan = firstPlan(target, graph, soundPoolingEngines(type));
+  const Plan plan = firstPlan(target, graph);
 
   // 4. The plan gets its workspace, and each UID its address.
   const BoundPlan bound(lesson, target, plan, {x}, {y});

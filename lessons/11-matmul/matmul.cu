@@ -66,8 +66,8 @@ Table::Row multiply(Lesson& lesson, const Target& target, const MatmulForm& form
   // 2. One operation, the same for every form.
   const Descriptor graph = operationGraph(target, {matmul(describe(a), describe(b), describe(c))});
 
-  // 3. Heuristics: the first-ranked engine that builds. The filter avoids a fault of cuDNN 9.14.
-  const Plan plan = firstPlan(target, graph, soundEnginesFor(form));
+  // 3. Heuristics: the first-ranked engine that builds.
+  const Plan plan = firstPlan(target, graph);
 
   // 4. The plan gets its workspace.
   const BoundPlan bound(lesson, target, plan, {a, b}, {c});
@@ -154,6 +154,8 @@ std::vector<Plan> cublasLtPlans(const Target& target, const Descriptor& graph,
     } catch (const CudnnError& error) {
       const std::vector<std::string> logged = log.take();
       reason = logged.empty() ? error.what() : logged.front();
+    } catch (const NoEngine& fault) {
+      reason = fault.what();
     }
   }
   if (plans.empty()) reportRefusedForm("cuBLASLt engine, " + name, reason);

@@ -74,11 +74,11 @@ void convolution(Lesson& lesson, const Target& target, SideBySide& both,
   const Descriptor graph = operationGraph(
       target, {convolutionForward(convolutionMath(shape), describe(x), describe(w), describe(y))});
 
-  // 3. The legacy caller names an algorithm. For a graph, FMA_MATH becomes a filter on the ranking.
+  // 3. The legacy caller names an algorithm. FMA_MATH forbids TF32, as the library's default does.
   cudnnConvolutionFwdAlgoPerf_t choice{};
   choice.algo = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
   choice.mathType = CUDNN_FMA_MATH;
-  BoundPlan plan(lesson, target, firstPlan(target, graph, keepsFp32), {x, w}, {y});
+  BoundPlan plan(lesson, target, firstPlan(target, graph), {x, w}, {y});
 
   for (const std::string suffix : {" on ±1", "", ", measured"}) {
     const bool exact = suffix == " on ±1", measured = suffix == ", measured";
@@ -97,7 +97,7 @@ void convolution(Lesson& lesson, const Target& target, SideBySide& both,
     }
     if (measured) {  // for a graph, lesson 06's tuner takes Find's place
       const TuningLimits limits = {.candidates = 8, .milliseconds = 300};
-      plan = tunedPlan(lesson, target, graph, {x, w}, {y}, {}, keepsFp32, limits);
+      plan = tunedPlan(lesson, target, graph, {x, w}, {y}, {}, anyEngine, limits);
     }
 
     // 4. There is no legacy plan, only a workspace: each call picks its kernel again.

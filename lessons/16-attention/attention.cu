@@ -44,7 +44,6 @@ Descriptor attentionOperation([[maybe_unused]] const Tensors& tensors) {
 BoundPlan attend(Lesson& lesson, const Target& target, const std::string& name,
                  const AttentionJudge& judge, float& scale) {
   const AttentionTensors& layer = judge.tensors;
-  requireFusable(layer.shape, operandsOf(layer), lesson.gpu().capability());
 
   // 1. Tensors. `wiring` notes each UID's memory for step 5.
   Wiring wiring;

@@ -108,9 +108,7 @@ struct Attended {
 };
 
 Attended attend(Lesson& lesson, const Target& target, const AttentionCase& problem) {
-  // The guard comes first: some of what it refuses has crashed the heuristics of cuDNN 9.19.
   const AttentionShape& shape = problem.shape;
-  requireFusable(shape, operandsOf(problem), lesson.gpu().capability());
 
   // 1. Tensors. Hkv < H is all that grouped-query attention takes.
   const AttentionTensors layer = problem.tensors(lesson);

@@ -72,7 +72,6 @@ void sumOverKeys(AttentionGraph& graph, const Descriptor& dS, const Descriptor& 
 std::string solve(Lesson& lesson, const Target& target, const BackwardProblem& problem) {
   const AttentionBackward& spec = problem.spec;
   const AttentionShape& shape = spec.shape;
-  spec.guard(lesson.gpu().capability());
 
   // 1. Tensors.
   const BackwardTensors layer = backwardTensors(lesson, problem);
@@ -118,8 +117,7 @@ std::string solve(Lesson& lesson, const Target& target, const BackwardProblem& p
   const BoundPlan backward(lesson, target, plan, wiring.inputs, wiring.outputs, graph.constants);
   backward.run();
 
-  // 6. Check each gradient, unless a known fault of cuDNN has left NaN in dQ.
-  if (auto outcome = rejectIfOverflowed(lesson, problem, layer, truth.expected)) return *outcome;
+  // 6. Check each gradient.
   const Checked dq = lesson.check(problem.name + " dQ", layer.dq, truth.expected.dq);
   const Checked dk = lesson.check(problem.name + " dK", layer.dk, truth.expected.dk);
   const Checked dv = lesson.check(problem.name + " dV", layer.dv, truth.expected.dv);

@@ -132,18 +132,13 @@ void decode(Lesson& lesson, const Target& target, const Options& options, const 
 
 void walk(Lesson& lesson, const Options& options) {
   lesson.needs(kAmpere, "fused attention needs Ampere");
-  const Operand query = {options.type, packed(options.shape.q())};
-  const Operand cached = {options.type, packed(options.shape.kv())};
-  requireFusable(options.shape, {query, cached, cached, query}, lesson.gpu().capability());
-  requireFusablePaged(options.shape);
-
   const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  const auto input = [&](const char* name, const Operand& like, uint32_t seed, double radius) {
-    return lesson.input(name, like.type, like.layout, uniform(like.layout.dims, seed, radius));
+  const auto input = [&](const char* name, const Dims& dims, uint32_t seed, double radius) {
+    return lesson.input(name, options.type, packed(dims), uniform(dims, seed, radius));
   };
-  const DeviceTensor q = input("q", query, kInputSeed, 2);
-  const AttentionInputs in = {q.read(), input("k", cached, kWeightSeed, 2).read(),
-                              input("v", cached, 1, 1).read()};
+  const DeviceTensor q = input("q", options.shape.q(), kInputSeed, 2);
+  const AttentionInputs in = {q.read(), input("k", options.shape.kv(), kWeightSeed, 2).read(),
+                              input("v", options.shape.kv(), 1, 1).read()};
   for (const bool paged : {false, true}) decode(lesson, target, options, q, in, paged);
 }
 

@@ -35,11 +35,11 @@ struct Job {
 // The first prefers the note, to put such an engine on show.
 std::vector<Job> weightGradientJobs() {
   const Note noted = CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
-  return {{"fp32 noted first", {.allowTf32 = false, .preferredNotes = {noted}, .candidates = 1}},
-          {"fp32 any", {.allowTf32 = false, .candidates = 8}},
-          {"fp32 deterministic", {.deterministic = true, .allowTf32 = false, .candidates = 8}},
-          {"TF32 any", {.candidates = 8}},
-          {"TF32 deterministic", {.deterministic = true, .candidates = 8}}};
+  return {{"fp32 noted first", {.preferredNotes = {noted}, .candidates = 1}},
+          {"fp32 any", {.candidates = 8}},
+          {"fp32 deterministic", {.deterministic = true, .candidates = 8}},
+          {"TF32 any", {.allowTf32 = true, .candidates = 8}},
+          {"TF32 deterministic", {.deterministic = true, .allowTf32 = true, .candidates = 8}}};
 }
 
 // dw sums over the whole batch, which is split between thread blocks. It is fp32 here, where the
@@ -63,13 +63,13 @@ void weightGradient(Lesson& lesson, const Target& target, const Options& options
   const auto agree = std::bind_front(&Trials::agree, &trials);
   RepeatedRuns repeats(lesson, options.runs, "Repeating a weight gradient");
   std::vector<std::pair<std::string, BoundPlan>> plans;
-  for (const auto& [name, asked] : weightGradientJobs()) {
+  for (const auto& [name, policy] : weightGradientJobs()) {
     // 3. Heuristics. cuDNN 9.19 has no switch for determinism: the policy strikes engines off.
-    const PlanPolicy policy = asked.forOperands(type);
     lesson.printOnce("policy " + name + ": " + keyOf(policy));
-    if (asked.deterministic) {
-      lesson.require(std::ranges::all_of(configsUnder(target, graph, policy), isDeterministic),
-                     name + " admits no NONDETERMINISTIC engine");
+    if (policy.deterministic) {
+      lesson.require(
+          std::ranges::none_of(configsUnder(target, graph, policy), &EngineConfig::varies),
+          name + " admits no NONDETERMINISTIC engine");
     }
 
     // 4. Plan: the fastest of those that are left. Winograd and FFT have no bound here.
@@ -77,7 +77,7 @@ void weightGradient(Lesson& lesson, const Target& target, const Options& options
 
     // 5. Execute many times on the same inputs, and compare the bits.
     plans.emplace_back(name, BoundPlan(lesson, target, plan, inputs, outputs));
-    repeats.add(name, plans.back().second, asked.deterministic, {dw});
+    repeats.add(name, plans.back().second, policy.deterministic, {dw});
   }
   repeats.printPrice("fp32");
   repeats.printPrice("TF32");
@@ -117,15 +117,13 @@ void attentionGradients(Lesson& lesson, const Target& target, const Options& opt
 
   RepeatedRuns repeats(lesson, options.runs, "Repeating attention's backward pass");
   for (const bool deterministic : {false, true}) {
-    // It forbids TF32, as a training job might for all its graphs. These operands are fp16.
-    const PlanPolicy policy = {.deterministic = deterministic, .allowTf32 = false};
+    const PlanPolicy policy = {.deterministic = deterministic};
     const std::string name = deterministic ? "attention deterministic" : "attention any";
 
-    // A filter cannot make this graph deterministic: the policy must choose its form as well.
+    // No engine makes the accumulating graph deterministic, so that policy would refuse it.
     const DqSum dqSum = policy.deterministic ? DqSum::kDirect : DqSum::kAccumulating;
-    const AttentionGraph graph = attentionBackward({shape, type, dqSum}, lesson.gpu().capability());
-    const Plan plan =
-        planUnder(target, operationGraph(target, graph.operations), policy.forOperands(type));
+    const AttentionGraph graph = attentionBackward({shape, type, dqSum});
+    const Plan plan = planUnder(target, operationGraph(target, graph.operations), policy);
 
     std::vector<BoundTensor> outputs = {
         {'Q', dq}, {'K', dk}, {'V', dv}, {'r', lesson.output("row sums", CUDNN_DATA_FLOAT, rows)}};

@@ -133,7 +133,7 @@ void capturedBlock(Lesson& lesson, const Target& target, const CnnBlock& block,
 
   // 3. Heuristics. Whatever compiles, measures or allocates must happen before the capture.
   // The convolution must be deterministic, since replays are compared with ==.
-  const Plan convolution = firstPlan(target, convolutionGraph, isDeterministic);
+  const Plan convolution = firstPlan(target, convolutionGraph, {.deterministic = true});
   const Plan relu = firstPlan(target, reluGraph);
   const Plan pool =
       options.tune ? tunedPooling(target, block, poolGraph) : firstPlan(target, poolGraph);

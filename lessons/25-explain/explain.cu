@@ -7,10 +7,10 @@
 #include <cstring>
 
 #include "../../common/cudnn/graph.h"
-#include "../../common/explain/guard.h"
 #include "../../common/explain/reasons.h"
 #include "../../common/explain/tool.h"
 #include "../../common/explain/trials.h"
+#include "../../common/explain/warnings.h"
 
 using namespace course;
 
@@ -38,7 +38,7 @@ void askEveryEngine(const Target& target, const Descriptor& graph) {
   const auto count = graph.get<int64_t>(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
   for (int64_t index = 0; index < count; ++index) {
     try {
-      makeConfig(makeEngine(target, graph, index), {});
+      makeConfig(makeEngine(target, graph, index), {}, kEvenKnownFaults);
     } catch (const CudnnError&) {
       continue;  // the log has it
     }
@@ -96,8 +96,7 @@ bool execute(const Target& target, const EngineTrials& trials, Candidate& engine
 void walk(Lesson& lesson, const Job& job) {
   const Problem& problem = job.problem;
   const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  tell({"stage", "guard"});
-  guard(problem, lesson.gpu().capability());
+  tellWarnings(problem);
 
   // 1. Tensors. Descriptors hold sizes and no data, so a tensor of any size costs nothing.
   tell({"stage", "descriptors"});
@@ -108,12 +107,17 @@ void walk(Lesson& lesson, const Job& job) {
   tell({"stage", "graph"});
   const Descriptor graph = operationGraph(target, described.operations());
 
+  // The library's guard reads the graph first, since some crash the heuristics.
+  tell({"stage", "guard"});
+  PlanGuard guard = guardFor(target, graph, problem.policy);
+
   // 3. Heuristics. Most refusals come here, as an empty list and not as a failed call.
   tell({"stage", "heuristics"});
-  const auto ranked = configsUnder(target, graph, {.modes = problem.policy.modes});
+  const auto ranked = configsUnder(
+      target, graph, {.allowTf32 = true, .allowKnownFaults = true, .modes = problem.policy.modes});
   if (ranked.empty()) throw whyNoneIsRanked(target, graph);
   tell({"stage", "policy"});
-  std::vector<Candidate> engines = permittedEngines(problem, ranked, lesson.gpu().capability());
+  std::vector<Candidate> engines = admittedEngines(problem, ranked, guard);
 
   // 4. Plans. Being ranked is no promise: only a plan is.
   tell({"stage", "plan"});
@@ -151,6 +155,9 @@ void childMain(const Job& job) {
       CHECK(cudnnSetCallback(CUDNN_SEV_WARNING_EN, &reasons, keepRefusal));
     walk(lesson, job);
     return tell({"ending", "accepted"});
+  } catch (const KnownFault& refusal) {
+    tell({"reason", refusal.what()});
+    return tell({"ending", "known fault"});
   } catch (const NeedsOtherCudnn& refusal) {  // the course's own words: cuDNN was not asked
     tell({"reason", refusal.what()});
     return tell({"ending", "other cudnn"});

@@ -19,6 +19,8 @@ Dims raggedOffsets(const Dims& lengths, int64_t elementsPerToken) {
   Dims offsets = {0};
   for (const int64_t length : lengths) {
     offsets.push_back(offsets.back() + length * elementsPerToken);
+    if (length < 0 || offsets.back() > INT32_MAX)
+      throw NoEngine("lengths must not be negative, nor their offsets pass an int32");
   }
   return offsets;
 }
@@ -179,18 +181,14 @@ void compareWithPadding(Lesson& lesson, const Target& target, const PackedBatch&
 void walk(Lesson& lesson, const Options& options) {
   lesson.needs(kAmpere, "fused attention needs Ampere");
   const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  const int capability = lesson.gpu().capability();
-  requirePackable(options.shape, options.type, capability);
   const PackedBatch batch(lesson, "packed", options.shape, options.type);
   compareWithPadding(lesson, target, batch, forward(lesson, target, batch));
   if (options.forwardOnly) return;
-  requirePackableBackward(options.shape, capability);
   backward(lesson, target, batch);
 
   // A step of decoding: one query for each sequence, and four query heads for each head of K.
   const AttentionShape step = packedShape({1, 1}, {300, 45}, 8, 2, 64, Causal::kNone);
   try {
-    requirePackable(step, options.type, capability);
     forward(lesson, target, PackedBatch(lesson, "one query", step, options.type));
   } catch (const NeedsOtherCudnn& rule) {
     std::printf("skipped: %s\n", rule.what());

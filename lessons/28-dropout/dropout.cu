@@ -172,7 +172,6 @@ void walk(Lesson& lesson, const DropoutOptions& options) {
               cell(training.bound.time("virtual mask")).c_str(),
               cell(visible.bound.time("visible mask")).c_str());
   if (options.forwardOnly) return;
-  requireFusableBackward(options.shape, false, lesson.gpu().capability());
   backward(lesson, target, layer);
 }
 

@@ -110,7 +110,7 @@ Table::Row attend(Lesson& lesson, const Target& target, const AttentionTensors& 
 void walk(Lesson& lesson, const ModifierOptions& options) {
   lesson.needs(kAmpere, "fused attention needs Ampere");
   const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  const AttentionTensors layer = guardedLayer(lesson, options.shape, options.type);
+  const AttentionTensors layer = randomLayer(lesson, options.shape, options.type);
 
   Table table("One kernel each", {"scores", "operations", "engine", "µs"});
   for (const ModifiedCase& problem : modifiedCases(options)) {

@@ -138,7 +138,6 @@ void goStale(Lesson& lesson, const Fp8AttentionLayer& layer, const BoundPlan& bo
 void walk(Lesson& lesson, const Fp8AttentionOptions& options) {
   lesson.needs(kHopper, "fp8 attention needs Hopper");
   const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  requireFusableInFp8(options.shape, lesson.gpu().capability());
   const Fp8AttentionLayer layer(lesson, options.shape);
   const Attended attended = attend(lesson, target, layer);
   std::printf("fp8: %s µs\n", cell(attended.bound.time("fp8")).c_str());

@@ -1,6 +1,7 @@
 // Dumps the attention reference for any shape and mask, and prints the guard's answer for it.
 
-#include "../../common/cudnn/attention_guard.h"
+#include "../../common/cudnn/attention_graph.h"
+#include "../../common/cudnn/guard/attention_rules.h"
 #include "../../common/problems/attention_cases.h"
 #include "../../common/run/dump_attributes.h"
 #include "probe.h"
@@ -12,13 +13,21 @@ namespace {
 std::string guardsAnswer(const AttentionShape& shape, const Array& bias, Flags& flags) {
   const auto capability = int(flags.integer("capability", kHopper, 0, 999, ""));
   const auto version = size_t(flags.integer("version", 91900, 0, 999999, ""));
-  const Operand q = {CUDNN_DATA_HALF, packed(shape.q())}, kv = {q.type, packed(shape.kv())};
-  AttentionOperands operands = {q, kv, kv, q};
-  if (bias.size() > 0) operands.bias = Operand{q.type, packed(bias.dims)};
+  const TensorForm q = {'q', CUDNN_DATA_HALF, packed(shape.q()), 16, false, false, false};
+  AttentionForm attention = {.shape = shape,
+                             .valueDim = flags.integer("value-dim", shape.dim, 1, 999, ""),
+                             .operands = {q},
+                             .backward = flags.has("backward"),
+                             .windowed = shape.window > 0,
+                             .padded = shape.padded(),
+                             .paged = flags.has("paged")};
+  if (bias.size() > 0) {
+    attention.bias = q;
+    if (flags.has("boolean")) attention.bias->type = CUDNN_DATA_BOOLEAN;
+  }
   try {
-    requireFusable(shape, operands, capability, version);
-    if (flags.has("backward")) requireFusableBackward(shape, true, capability, version);
-    if (flags.has("paged")) requireFusablePaged(shape, version);
+    requireMeaningful(shape);
+    requireAttentionRules(attention, {capability, version});
     return "accepted";
   } catch (const NoEngine& refusal) {
     return refusal.what();

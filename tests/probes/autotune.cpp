@@ -82,7 +82,7 @@ int main(int argc, char** argv) {
                                                    fp32('w', shape.w), fp32('y', shape.y()))});
     const int64_t leastWorkspace = number("least-workspace", 0);
     const std::vector<EngineConfig> configs =
-        allConfigs(target, graph, [&](const EngineConfig& config) {
+        configsUnder(target, graph, kWithTf32, [&](const EngineConfig& config) {
           return workspaceOf(config) >= leastWorkspace &&
                  !config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
         });

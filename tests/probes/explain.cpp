@@ -29,18 +29,17 @@ void showCublasLt(int capability, const Problem& problem) {
   const Target target(nullptr, gpu.profileJson());
   const ProblemGraph described(problem, tensorsOf(problem));
   const Descriptor graph = operationGraph(target, described.operations());
-  EngineConfig config = {configsUnder(target, graph, {}).at(0).descriptor, 0, {}, {}};
+  const EngineConfig config = {configsUnder(target, graph, kWithTf32).at(0).descriptor, 0, {}, {}};
+  PlanGuard guard(formOf(graph), {capability}, problem.policy);
   try {
-    const Candidate engine = permittedEngines(problem, {config}, capability).at(0);
+    const std::optional<EngineConfig> admitted = guard.admit(config);
+    if (!admitted) guard.refuseIfToBlame();
+    const Candidate engine = admittedEngines(problem, {admitted.value()}, guard).at(0);
     std::printf("bound: %s\n", namesOf(engine.notesForBound()).c_str());
-    printEngines(problem, {.engines = {{engine.index(), "1", "0", engine.tf32, "-"}}});
-  } catch (const NoEngine&) {
-    std::puts("no engine is left");
+    printEngines(problem, {.engines = {{engine.index(), "1", "0", admitted->roundsToTf32, "-"}}});
+  } catch (const NoEngine& refusal) {
+    std::puts(refusal.what());
   }
-#if CUDNN_VERSION >= 91500
-  config.behaviorNotes = {CUDNN_BEHAVIOR_NOTE_CUBLASLT_DEPENDENCY};
-  std::printf("with its note, it %s fp32\n", keepsFp32(config) ? "keeps" : "rounds");
-#endif
 }
 
 // False if the child ends with it.

@@ -97,7 +97,7 @@ int main(int argc, char** argv) {
     const Descriptor graph = operationGraph(
         target, {convolutionBackwardFilter(convolutionMath(shape), describe('x', shape.x),
                                            describe('y', shape.y()), describe('w', shape.w))});
-    const PlanPolicy policy = policyFlags(flags).forOperands(problem.type);
+    const PlanPolicy policy = policyFlags(flags);
 
     std::vector<std::string> configs;
     for (const EngineConfig& config : configsUnder(target, graph, policy))

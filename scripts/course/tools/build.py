@@ -13,7 +13,7 @@ from course.tools import compiler, driver, toolchain
 
 STAND_IN = Path("stand-in/libcuda.so.1")
 COMMON = paths.ROOT / "common"
-APPLICATIONS = ("explain", "gpt2", "resnet")  # the rooms that a program always takes whole
+ALWAYS_WHOLE = ("guard", "explain", "gpt2", "resnet")  # a program needs all of these, or none
 
 
 def cores() -> int:
@@ -35,7 +35,7 @@ def _all_rooms_mark() -> Path:
 
 
 def _is_whole(room: Path) -> bool:
-    return room.name in APPLICATIONS or _all_rooms_mark().exists()
+    return room.name in ALWAYS_WHOLE or _all_rooms_mark().exists()
 
 
 def _with_whole_rooms(headers: list[Path]) -> list[Path]:

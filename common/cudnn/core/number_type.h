@@ -50,7 +50,7 @@ template <class T>
 double loadNumber(const std::byte* from) {
   T stored{};
   std::memcpy(static_cast<void*>(&stored), from, sizeof stored);
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (std::is_arithmetic_v<T>) {
     return double(stored);
   } else {
     return double(float(stored));
@@ -62,6 +62,8 @@ NumberType numberTypeOf(cudnnDataType_t id, const std::vector<std::string>& spel
                         double roundoff, double underflow) {
   return {id, spellings, sizeof(T), roundoff, underflow, storeNumber<T>, loadNumber<T>};
 }
+
+const std::vector<NumberType>& numberTypes();
 
 const NumberType& numberType(cudnnDataType_t id);
 

@@ -1,0 +1,21 @@
+// The definitions for random_attention.h.
+#pragma once
+
+#include "../cudnn/core/inline.h"
+#include "random_attention.h"
+
+namespace course {
+
+COURSE_INLINE AttentionTensors randomLayer(Lesson& lesson, const AttentionShape& shape,
+                                           cudnnDataType_t type) {
+  const Layout q = packed(shape.q()), kv = packed(shape.kv());
+  const AttentionInputs values = randomAttention(shape);
+  return {shape,
+          lesson.input("q", type, q, values.q),
+          lesson.input("k", type, kv, values.k),
+          lesson.input("v", type, kv, values.v),
+          lesson.output("o", type, q),
+          lesson.output("stats", CUDNN_DATA_FLOAT, packed(shape.stats()))};
+}
+
+}  // namespace course
