@@ -9,6 +9,7 @@ if sys.version_info < (3, 10):  # noqa: UP036 (this is the check)
     sys.exit("The course needs Python 3.10 or newer: name one with PYTHON=...")
 
 from course import lessons
+from course.goals import variables
 from course.goals.request import Request
 from course.goals.table import BUILD, COMMANDS
 from course.tools import install
@@ -16,8 +17,8 @@ from course.verdict import CourseError, Invalid
 
 
 def main() -> int:
-    goal = os.environ.get("COURSE_GOAL", "help")
-    lesson = os.environ.get("COURSE_LESSON", "")
+    typed_goal = goal = variables.value_of("GOAL") or "help"
+    lesson = variables.value_of("LESSON")
     if goal.startswith("build/"):
         goal, lesson = "all", goal.removeprefix("build/")
     elif goal not in COMMANDS:
@@ -27,14 +28,14 @@ def main() -> int:
             raise Invalid(f"{error}. The other goals are {', '.join(COMMANDS)}") from None
 
     # Bad input is refused here, before set-up downloads anything.
-    args, gpu = os.environ.get("COURSE_ARGS"), os.environ.get("COURSE_GPU")
-    program = os.environ.get("COURSE_PROGRAM", "") if goal in ("trace", "explain") else ""
+    command = COMMANDS[goal]
+    variables.refuse_unused(typed_goal, command, names_a_lesson=goal != typed_goal)
+    args, gpu, program = map(variables.value_of, ("ARGS", "GPU", "PROGRAM"))
     request = Request.parse(lesson, args, gpu, program)
-    if request.program and goal == "trace" and (gpu or "").strip():
+    if request.program and goal == "trace" and gpu.strip():
         raise Invalid("PROGRAM: it does not go with GPU, since it runs as it is")
     if request.program and goal == "explain" and request.program.suffix.lower() != ".py":
         raise Invalid("PROGRAM: make explain takes a Python file; of another program, give its log")
-    command = COMMANDS[goal]
     command.admit(goal, request)
     runs_lesson = goal == "standalone" and request.has("--raw")
     install.ensure(BUILD if runs_lesson else command.needs)
@@ -52,6 +53,6 @@ if __name__ == "__main__":
         print(error.verdict)
         sys.exit(error.verdict.exit_code)
     except KeyboardInterrupt:
-        sys.exit("Interrupted. The same command carries on from here.")
+        sys.exit("Interrupted. What was installed, built or recorded so far is kept.")
     except BrokenPipeError:  # as in `make trace | head`
         os._exit(0)

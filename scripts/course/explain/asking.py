@@ -14,8 +14,9 @@ from typing import Any
 
 from course import paths
 from course.explain.finding import Finding
-from course.graphs import call_file, cudnn_json, likeness, nearby
+from course.graphs import call_file, cudnn_json, likeness, nearby, recorded
 from course.graphs.form import Graph
+from course.graphs.recorded import Typed
 from course.verdict import CourseError, ToolLimit
 
 Answer = dict[str, Any]  # with the keys of --json
@@ -41,7 +42,7 @@ def _unasked(obstacle: CourseError) -> Answer:
     }
 
 
-def _saved(graph: Graph) -> str:
+def saved(graph: Graph) -> str:
     """A graph that cannot be typed gets a file, so that there is a command for it too."""
     text = json.dumps(cudnn_json.written(graph)) + "\n"
     path = paths.BUILD / "explain" / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.json"
@@ -70,6 +71,11 @@ class Asker:
         answer: Answer = json.loads(lines[-1])
         del answer["format"]
         return answer
+
+    def described(self, words: Sequence[str]) -> Typed:
+        """--deterministic changes attention's backward graph."""
+        policy = [each for each in self.policy if each.startswith("--deterministic")]
+        return recorded.of_typed_problem(self.binary, [*words, *policy])
 
     def general(self, graph: Graph, *further: str, to_run: bool = False) -> Answer:
         """cuDNN gets the graph as it is. Its likeness only brings rules and warnings along."""
@@ -106,7 +112,7 @@ class Asker:
                 return False
 
         return [
-            {"change": name, "command": command_for([_saved(form), *self._further])}
+            {"change": name, "command": command_for([saved(form), *self._further])}
             for name, form in nearby.forms_that_plan(graph, plans)
         ]
 
@@ -116,11 +122,6 @@ class Asker:
         if not finding.graph:
             return self.typed(finding.words)
         answer = self.general(finding.graph)
-        if any(len(each.dims) < 3 and not each.by_value for each in finding.graph.tensors):
-            answer["warnings"].append(
-                "in cuDNN 9.19, an operation on tensors of two dimensions can plan, run, and write "
-                "only one row: describe them with three or four"
-            )
         if answer["verdict"] == "UNSUPPORTED" and NO_SEARCH not in self.policy:
             if answer["command"]:
                 answer["nearby"] = self._typed_forms(likeness.of(finding.graph).words)

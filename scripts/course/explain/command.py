@@ -1,6 +1,7 @@
 """From what the reader gave to the answer: find the problems, ask about each, and report."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,7 @@ from course.explain.options import POLICY_FLAGS, Options
 from course.explain.readers import error_texts, xla
 from course.explain.report import Row
 from course.running import profiles
-from course.tools import build, driver
+from course.tools import build
 from course.verdict import CourseError, Invalid, Verdict
 
 HOW_TO_LOG = (
@@ -67,8 +68,7 @@ class Inquiry:
         return numbered
 
     def _ask(self, findings: dict[int, Finding], askers: list[Asker]) -> None:
-        times_kernels = not askers[0].card and driver.gpu_name() is not None
-        with ThreadPoolExecutor(1 if times_kernels else build.cores()) as pool:
+        with ThreadPoolExecutor(1 if self.options.runs_kernels else build.cores()) as pool:
             jobs = {
                 (number, asker.card): pool.submit(asker.about, finding)
                 for number, finding in findings.items()
@@ -82,6 +82,15 @@ class Inquiry:
         for number, finding in findings.items():
             answers = {each.card: jobs[number, each.card].result() for each in askers}
             self.rows.append(Row(number, finding, answers))
+
+    def _judge(self, asker: Asker) -> None:
+        from course.explain import judged
+
+        end = time.monotonic() + judged.SECONDS
+        for row in tqdm(self.rows, "running", unit="graph", delay=2, mininterval=1):
+            if (answer := row.answers[asker.card])["verdict"] == "PLANNED":
+                graph = row.finding.graph or asker.described(row.finding.words).graph
+                judged.update(answer, asker, graph, end)
 
     def _without_graphs(self) -> Verdict:
         if self.program:
@@ -103,6 +112,8 @@ class Inquiry:
         policy = self.options.words_of(POLICY_FLAGS)
         askers = [Asker(self.binary, card, policy) for card in self.options.cards]
         self._ask(self._chosen(findings, only_one=wants_products), askers)
+        if self.options.runs_kernels and "tensors" not in self.options.flags:
+            self._judge(askers[0])
         if wants_products:
             for line in products.make(self.rows[0], askers[0], self.options):
                 self.afterwords.append(line)  # one by one, since a later product may fail

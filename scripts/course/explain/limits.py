@@ -1,13 +1,10 @@
-"""What --tensors refuses at once: what it could not judge, or not within 8 GB and a minute."""
+"""What the replay is not asked: what it could not judge, or not within 8 GB and a minute."""
 
 import math
 
 from course.graphs.form import Graph, Operation, Tensor
 from course.graphs.likeness import CONVOLUTIONS
 from course.verdict import Invalid, ToolLimit
-
-MOST_ELEMENTS = 1 << 26  # the replay holds about ten copies in float64
-MOST_FLOPS = 2**39
 
 
 def _padded(sizes: tuple[int, ...], before: list[int], after: list[int]) -> int:
@@ -46,15 +43,30 @@ def require_plain(graph: Graph) -> None:
         raise ToolLimit("--tensors does not know ragged or reordered tensors")
 
 
-def require_affordable(graph: Graph) -> None:
+def _excess(graph: Graph, elements_log2: int, flops_log2: int) -> str:
     if any(min(each.dims) < 1 or min(each.strides) < 0 for each in graph.tensors):
-        raise Invalid("--tensors: the graph has a size below 1, or a negative stride")
+        return "the graph has a size below 1, or a negative stride"
     try:
         passing, flops = zip(*map(_cost, graph.operations), strict=True)
     except (LookupError, ValueError, TypeError):
-        raise Invalid("--tensors: an operation's fields do not fit its tensors") from None
+        return "an operation's fields do not fit its tensors"
     stored = sum(max(each.span, math.prod(each.dims)) for each in graph.inputs + graph.outputs)
-    if max(stored, *passing, *(math.prod(each.dims) for each in graph.tensors)) > MOST_ELEMENTS:
-        raise Invalid("--tensors: the graph is past the limit of 2^26 elements, padding included")
-    if sum(flops) > MOST_FLOPS:
-        raise Invalid("--tensors: the work is past the limit of 2^39 FLOP")
+    if max(stored, *passing, *(math.prod(each.dims) for each in graph.tensors)) > 2**elements_log2:
+        return f"the graph is past the limit of 2^{elements_log2} elements, padding included"
+    if sum(flops) > 2**flops_log2:
+        return f"the work is past the limit of 2^{flops_log2} FLOP"
+    return ""
+
+
+def require_affordable(graph: Graph) -> None:
+    """For --tensors. The replay holds about ten copies in float64."""
+    if excess := _excess(graph, elements_log2=26, flops_log2=39):
+        raise Invalid(f"--tensors: {excess}")
+
+
+def require_judgeable(graph: Graph) -> None:
+    """The judge replays a graph eight times or more."""
+    if any(each.reordering != Tensor.reordering for each in graph.tensors):
+        raise ToolLimit("the judge does not know reordered tensors")
+    if excess := _excess(graph, elements_log2=24, flops_log2=36):
+        raise ToolLimit(excess)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from course.graphs.form import Dims
 from course.running import profiles
+from course.tools import driver
 from course.verdict import Invalid
 
 OWN_FLAGS = ("emit", "picture", "tensors", "graph")
@@ -15,6 +16,8 @@ OWN_FLAGS = ("emit", "picture", "tensors", "graph")
 POLICY_FLAGS = (
     "deterministic",
     "no-tf32",
+    "tf32",
+    "allow-known-faults",
     "max-workspace",
     "heuristics",
     "budget",
@@ -91,6 +94,10 @@ class Options:
     def cards(self) -> list[str]:
         """One empty name stands for this machine's GPU, or else the default profile."""
         return _cards(self.text("gpu")) if any(self.flags.get("gpu", [])) else [""]
+
+    @property
+    def runs_kernels(self) -> bool:
+        return self.cards == [""] and driver.gpu_name() is not None
 
     @property
     def is_for_lesson_alone(self) -> bool:

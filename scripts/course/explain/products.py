@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from course import paths
-from course.explain import report
+from course.explain import own_files, program, report
 from course.explain.asking import Asker
+from course.explain.objections import Objections
 from course.explain.options import Options
 from course.explain.report import Row
-from course.graphs import descriptors, program, recorded
+from course.graphs import descriptors
 from course.graphs.form import Graph
 from course.graphs.recorded import Typed
 from course.tools import driver
@@ -22,6 +22,8 @@ def wanted(options: Options) -> bool:
     for flag, suffixes in SUFFIXES.items():
         if (path := options.path(flag)) and (path.suffix.lower() not in suffixes or path.is_dir()):
             raise Invalid(f"--{flag} takes the name of a {' or '.join(suffixes[:2])} file")
+        if path:
+            own_files.require_replaceable(path)
     if "tensors" in options.flags and len(options.cards) > 1:
         raise Invalid("--tensors goes with one card")
     return bool(options.flags.keys() & {"emit", "picture", "tensors"})
@@ -68,15 +70,15 @@ def make(row: Row, asker: Asker, options: Options) -> Iterator[str]:
         return
     typed = None
     if not (graph := row.finding.graph):
-        policy = options.words_of(["deterministic"])  # it changes attention's backward graph
-        typed = recorded.of_typed_problem(asker.binary, row.finding.words + policy)
+        typed = asker.described(row.finding.words)
         graph = typed.graph
     try:
         if path := options.path("emit"):
-            paths.write_text(path, program.text_of(graph, row.title))
+            objections = Objections.to(graph, asker.binary, asker.policy)
+            own_files.write(path, program.text_of(graph, row.title, objections))
             yield f"wrote {path}"
         if path := options.path("picture"):
-            paths.write_text(path, _picture(graph, path))
+            own_files.write(path, _picture(graph, path))
             yield f"wrote {path}"
         if path := options.path("tensors"):
             yield from _on_tensors(row, asker, graph, typed, path)

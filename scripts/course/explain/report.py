@@ -21,6 +21,7 @@ OUTCOMES = {  # the worst first
     "PASS": "right",
 }
 WORST_FIRST = list(OUTCOMES)
+UNUSABLE = ("refused", "known wrong")  # states of an engine
 MOST_SHOWN = 5  # of a list of reasons; --json has them all
 
 
@@ -110,8 +111,12 @@ def _answer_lines(answer: Answer) -> Iterator[str]:
         yield from _some("reason", answer["reasons"])
         yield f"cause: {answer['cause_in_words']}"
     elif answer["engines"]:
-        engines = [str(each["index"]) for each in answer["engines"] if each["state"] != "refused"]
-        yield f"{answer['verdict']}, with engines {', '.join(engines)}: {answer['detail']}"
+        usable = [each for each in answer["engines"] if each["state"] not in UNUSABLE]
+        engines = ", ".join(str(each["index"]) for each in usable)
+        yield f"{answer['verdict']}, with engines {engines}: {answer['detail']}"
+        for each in answer["engines"]:
+            if each["state"] == "known wrong":
+                yield f"passed over: engine {each['index']}, for the {each['detail']}"
     else:
         yield f"{answer['verdict']}: {answer['detail']}"
     for form in answer["nearby"]:

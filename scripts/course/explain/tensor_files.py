@@ -13,6 +13,7 @@ import torch
 
 from course import paths
 from course.graphs.form import Tensor, listed
+from course.replay import storage
 from course.verdict import Invalid
 
 RECORD = ".written-by-explain"  # the hashes of what was written, since nothing else may be replaced
@@ -50,6 +51,12 @@ class Folder:
             raise Invalid(f"--tensors: {file} is no .npy file of numbers: {error}") from None
         if array.dtype.kind not in "fiub":
             raise Invalid(f"--tensors: {file} holds {array.dtype}; save it as float32")
+        is_real, bits = tensor.type not in storage.WHOLE, storage.bits_of(tensor.type)
+        if is_real and array.dtype.kind in "iu" and 8 * array.itemsize == bits <= 16:
+            raise Invalid(
+                f"--tensors: {file} holds {array.dtype}, which may be numbers or the bits of "
+                f"{tensor.type}; save the numbers as float32"
+            )
         if not _regroups(array.shape, tensor.dims):
             raise Invalid(
                 f"--tensors: {file} has the sizes {listed(array.shape)}, and {listed(tensor.dims)} "

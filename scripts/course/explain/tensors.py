@@ -52,9 +52,7 @@ def _to_bytes(values: torch.Tensor, tensor: Tensor) -> bytes:
 
 
 def _from_bytes(data: bytes, tensor: Tensor) -> torch.Tensor:
-    if _dtype(tensor) == torch.bool:
-        data = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").tobytes()
-    return torch.frombuffer(bytearray(data), dtype=_dtype(tensor))[: tensor.span].double()
+    return storage.elements_in(bytearray(data), tensor.type)[: tensor.span].double()
 
 
 @dataclass
@@ -68,10 +66,6 @@ class Run:
 
     def _stated(self, tensor: Tensor) -> Tensor:
         return self.typed.stated.get(tensor.uid, tensor) if self.typed else tensor
-
-    @property
-    def _results(self) -> list[Tensor]:
-        return [each for each in self.graph.outputs if not each.name.startswith("scratch")]
 
     def load(self) -> None:
         """Inputs are rounded to their types first, so that rounding is no part of any distance."""
@@ -126,7 +120,7 @@ class Run:
     def replay(self) -> bool:
         """Whether all numbers are finite, without which no bound holds."""
         self.exact, rounded = self._replayed(rounding=False), self._replayed(rounding=True)
-        for each in self._results:
+        for each in self.graph.results:
             self.distances.append(self._keep("replay", each, rounded[each.uid], each.label))
             if self.folder.is_readers(each.label):
                 own = self._keep("your file", each, self.folder.read(each), "")
@@ -138,7 +132,7 @@ class Run:
 
     def _take_results(self, scratch: Path, engine: dict[str, Any]) -> None:
         index = engine["index"]
-        for each in self._results:
+        for each in self.graph.results:
             if (file := scratch / f"{each.uid}.{index}.out").exists():
                 values = _view(_from_bytes(file.read_bytes(), each), each)
                 name = f"{each.label}.engine-{index}"

@@ -1,11 +1,25 @@
 """`make explain`. A typed problem goes straight to the lesson's binary, which is quickest."""
 
 import os
+from pathlib import Path
 
 from course import lessons, paths
 from course.explain.options import HELP, Options
 from course.goals.request import Request
 from course.tools import build
+from course.verdict import CourseError
+
+
+def _needs_the_judge(binary: Path, options: Options) -> bool:
+    """The lesson runs only what it has a bound for."""
+    if not (options.first and options.runs_kernels):
+        return False
+    from course.graphs import recorded
+
+    try:
+        return not recorded.of_typed_problem(binary, options.typed_words).bounded
+    except CourseError:  # the lesson explains that better
+        return False
 
 
 def main(request: Request) -> int:
@@ -14,7 +28,8 @@ def main(request: Request) -> int:
     os.chdir(paths.ROOT)
     if "help" in options.flags:
         print(HELP, end="\n\n", flush=True)
-    if "help" in options.flags or (options.is_for_lesson_alone and not request.program):
+    is_typed = options.is_for_lesson_alone and not request.program
+    if "help" in options.flags or (is_typed and not _needs_the_judge(lesson.binary, options)):
         os.execv(lesson.binary, [str(lesson.binary), *request.args])
 
     from course.explain import command

@@ -4,11 +4,14 @@ import re
 from pathlib import Path
 
 from course import lessons, paths
+from course.explain import program
+from course.explain.objections import Objections
 from course.goals.request import Request
-from course.graphs import program, recorded
+from course.graphs import recorded
 from course.lessons import Lesson
 from course.running import profiles
 from course.running.runner import Program
+from course.tools import build
 
 INCLUDES_DEFINITIONS = re.compile(r'\n#ifndef COURSE_COMPILED\n#include ".*"\n#endif\n')
 
@@ -44,7 +47,10 @@ def text_of(lesson: Lesson) -> str:
 
 def raw_text_of(lesson: Lesson) -> str:
     graph = recorded.first_of_lesson(Program.of(lesson))
-    return program.text_of(graph, f"The first graph of lesson {lesson.name}")
+    explain = lessons.find("explain")
+    build.build_lessons([explain])
+    objections = Objections.to(graph, explain.binary, policy=[])
+    return program.text_of(graph, f"The first graph of lesson {lesson.name}", objections)
 
 
 def main(request: Request) -> int:

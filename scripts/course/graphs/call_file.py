@@ -19,6 +19,11 @@ def _scalar_bytes(scalar: Tensor) -> bytes:
     return struct.pack(code, int(value) if code in "iq" else value)
 
 
+def _size_of(tensor: Tensor) -> int:
+    """The types of a block-scaled operand take a byte at most."""
+    return TYPES[tensor.type].size if tensor.type in TYPES else 1
+
+
 def _calls(descriptor: Descriptor, numbers: dict[Descriptor, int]) -> Iterator[str]:
     kind = f"CUDNN_BACKEND_{descriptor.kind}_DESCRIPTOR"
     yield f"create {number_of('cudnnBackendDescriptorType_t', kind)}"
@@ -40,7 +45,7 @@ def text_of(graph: Graph, to_run: bool = False) -> str:
     lines += [f"operation {numbers[each]}" for each in whole.attributes["OPERATIONGRAPH_OPS"]]
     if to_run:
         for role, tensors in (("input", graph.inputs), ("output", graph.outputs)):
-            lines += [f"{role} {each.uid} {each.span * TYPES[each.type].size}" for each in tensors]
+            lines += [f"{role} {each.uid} {each.span * _size_of(each)}" for each in tensors]
         for each in graph.scalars:
             lines.append(f"scalar {each.uid} {_scalar_bytes(each).hex()}")
     return "\n".join(lines) + "\n"

@@ -138,6 +138,13 @@ class Graph:
         return [each for op in self.operations for each in op.outputs if not each.virtual]
 
     @property
+    def results(self) -> list[Tensor]:
+        """The outputs, less what attention's backward pass only passes between its own stages."""
+        read = {x.uid for op in self.operations for x in op.tensors.values() if x not in op.outputs}
+        has_scratch = len(self.of_kind("MATMUL")) > 1
+        return [each for each in self.outputs if not (has_scratch and each.uid in read)]
+
+    @property
     def inputs(self) -> list[Tensor]:
         """Those in device memory."""
         written = {each.uid for each in self.outputs}

@@ -154,10 +154,10 @@ class Operation(Settings):
 
     def tensor(self, name: str) -> Tensor:
         """In float64 and logical order. For an output, what its memory held before."""
-        return self._value_of(TensorSpec.of(self.one(name)))
+        return self.value_of(TensorSpec.of(self.one(name)))
 
     def run(self, value_of: Callable[[TensorSpec], Tensor]) -> Mapping[str, Tensor]:
-        self._value_of = value_of
+        self.value_of = value_of
         results = self.rule.evaluate(self)
         self.ignore(*self.outputs)
         self.refuse_unread()
@@ -184,8 +184,12 @@ def evaluate(
     read: Callable[[TensorSpec], Tensor],
     write: Callable[[TensorSpec, Tensor], None],
     rounding: bool = True,
+    change: Callable[[TensorSpec, Tensor], Tensor] = lambda _, result: result,
 ) -> None:
-    """Without `rounding`, every floating-point tensor is kept in float64 whatever its type."""
+    """Without `rounding`, every floating-point tensor is kept in float64 whatever its type.
+
+    `change` gets each operation's result before it is rounded.
+    """
     values: dict[int, Tensor] = {}
     operations = operations_of(graph)
     last_reader = {spec.uid: each for each in operations for spec in each.inputs.values()}
@@ -206,7 +210,7 @@ def evaluate(
             if spec.type not in storage.TYPES:
                 raise ReplayError(f"the replay does not know {spec.type}")
             stored_as = spec.type if rounding or spec.type in storage.WHOLE else "CUDNN_DATA_DOUBLE"
-            values[spec.uid] = storage.rounded(results[name].double(), stored_as)
+            values[spec.uid] = storage.rounded(change(spec, results[name].double()), stored_as)
             if not spec.virtual:
                 write(spec, values[spec.uid])
         for uid in [uid for uid in values if last_reader.get(uid, operation) is operation]:

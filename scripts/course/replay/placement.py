@@ -1,11 +1,12 @@
 """Where a tensor's elements lie, when its strides alone do not say."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from course.replay.graph import ReplayError, TensorSpec
+from course.replay.graph import IN_ORDER, ReplayError, TensorSpec
 
 TILE_ROWS, TILE_COLUMNS = 128, 4
 
@@ -19,6 +20,8 @@ def ragged(spec: TensorSpec, offsets: Tensor) -> tuple[Tensor, Tensor]:
     starts = starts.view(-1, *[1] * within.dim())
     places = starts[:-1] + within
     real = places < starts[1:]
+    if not real.any():
+        raise ReplayError(f"the offsets of {spec.name} leave it no element")
     return real, places[real]
 
 
@@ -33,3 +36,15 @@ def in_tiles(memory: Tensor, spec: TensorSpec) -> Tensor:
     tiles = memory.view(-1, rows // TILE_ROWS, columns // TILE_COLUMNS, 32, 4, TILE_COLUMNS)
     matrices = tiles.permute(0, 1, 4, 3, 2, 5).reshape(-1, rows, columns)
     return matrices.mT if by_columns else matrices
+
+
+def read(spec: TensorSpec, fetch: Callable[[TensorSpec, int], Tensor]) -> Tensor:
+    """In float64 and logical order. `fetch` gives that many elements from a tensor's address on."""
+    if spec.offsets:  # what lies past a sequence's end reads as 0
+        real, places = ragged(spec, read(spec.offsets, fetch))
+        stored = fetch(spec, int(places.max()) + 1).double()
+        return stored.new_zeros(spec.dims).masked_scatter_(real, stored[places])
+    stored = fetch(spec, spec.span)
+    if spec.reordering != IN_ORDER:
+        return in_tiles(stored.double(), spec)
+    return stored.as_strided(spec.dims, spec.strides).contiguous().double()

@@ -59,21 +59,8 @@ class Memory:
         data = bytearray(self._channel.read(size))
         return data, storage.elements_in(data, spec.type)
 
-    def _ragged(self, spec: TensorSpec, offsets: TensorSpec) -> tuple[torch.Tensor, ...]:
-        real, places = placement.ragged(spec, self.read(offsets))
-        if not len(places):
-            raise ReplayError(f"the offsets of {spec.name} leave it no element")
-        return real, places
-
     def read(self, spec: TensorSpec) -> torch.Tensor:
-        if spec.offsets:  # what lies past a sequence's end reads as 0
-            real, places = self._ragged(spec, spec.offsets)
-            stored = self._fetch(spec, int(places.max()) + 1)[1].double()
-            return stored.new_zeros(spec.dims).masked_scatter_(real, stored[places])
-        stored = self._fetch(spec, spec.span)[1]
-        if spec.reordering != graph.IN_ORDER:
-            return placement.in_tiles(stored.double(), spec)
-        return stored.as_strided(spec.dims, spec.strides).contiguous().double()
+        return placement.read(spec, lambda wanted, elements: self._fetch(wanted, elements)[1])
 
     def write(self, spec: TensorSpec, values: torch.Tensor) -> None:
         """The gaps of a strided tensor keep their contents."""
@@ -81,7 +68,7 @@ class Memory:
             raise ReplayError(f"the replay does not know how to write {spec.reordering}")
         values = storage.stored_as(values, storage.TYPES[spec.type])
         if spec.offsets:
-            real, places = self._ragged(spec, spec.offsets)
+            real, places = placement.ragged(spec, self.read(spec.offsets))
             data, stored = self._fetch(spec, int(places.max()) + 1)
             stored[places] = values[real]
         else:

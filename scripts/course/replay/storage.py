@@ -1,5 +1,6 @@
 """What a declared type does to a number, in memory, on a virtual edge or in arithmetic."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,13 +28,17 @@ CODES = {
 
 
 def bits_of(declared: str) -> int:
+    if declared == "CUDNN_DATA_BOOLEAN":
+        return 1
     if declared in CODES:
         return (len(CODES[declared]) - 1).bit_length()
     return 8 * TYPES[declared].itemsize
 
 
 def elements_in(data: bytearray, declared: str) -> Tensor:
-    """For one of TYPES, this is a view of the bytes."""
+    """For one of TYPES that takes whole bytes, this is a view of them."""
+    if declared == "CUDNN_DATA_BOOLEAN":  # eight to a byte, the first in the lowest bit
+        return torch.from_numpy(np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little"))
     if declared in TYPES:
         return torch.frombuffer(data, dtype=TYPES[declared])
     codes = torch.frombuffer(data, dtype=torch.uint8).long()

@@ -15,8 +15,6 @@ def _rows(operation: Operation) -> Tensor:
         return tokens
     if not mode.endswith("_GATHER"):
         raise ReplayError(f"the replay does not know {mode}")
-    if operation.inputs["TOKEN_INDEX_DESC"].type != "CUDNN_DATA_INT64":
-        raise ReplayError("cuDNN's kernel reads the token index as int64, whatever its type")
     index = operation.tensor("TOKEN_INDEX_DESC").flatten().long()
     if index.min() < 0 or index.max() >= len(tokens):
         raise ReplayError(f"a token's index lies outside the {len(tokens)} tokens")

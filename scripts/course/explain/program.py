@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from course import paths
+from course.explain.objections import Objections
 from course.graphs import descriptors
 from course.graphs.form import Graph, Tensor, data_type
 from course.graphs.kinds import TENSOR
@@ -97,7 +98,8 @@ def _blocks(made: list[Descriptor], names: dict[Descriptor, str]) -> str:
     return "\n\n".join(_indented(_calls(each, names)) for each in made)
 
 
-def text_of(graph: Graph, title: str) -> str:
+def text_of(graph: Graph, title: str, objections: Objections) -> str:
+    policy = objections.policy
     made = descriptors.of(graph)
     names = _identifiers(made)
     tensors = [each for each in made if each.kind == "TENSOR"]
@@ -112,6 +114,13 @@ def text_of(graph: Graph, title: str) -> str:
     ]
     return string.Template(paths.read_text(TEMPLATE)).substitute(
         title=re.sub(r"[^\w ,.:=+×-]", " ", title),
+        deterministic=str(policy.deterministic).lower(),
+        tf32=str(policy.tf32).lower(),
+        known_faults=str(policy.known_faults).lower(),
+        workspace="INT64_MAX" if policy.workspace == 2**63 - 1 else policy.workspace,
+        modes=", ".join(f"CUDNN_HEUR_MODE_{each}" for each in policy.modes),
+        graph_objections=_indented([*objections.to_graph(), "return nullptr;"]),
+        engine_objections=_indented([*objections.to_engine(), "return nullptr;"]),
         tensors=_blocks(tensors, names),
         operations=_blocks([each for each in made if each.kind != "TENSOR"], names),
         memory=_indented([_storage(each, data[each.uid], each.uid in zeros) for each in bound]),

@@ -1,0 +1,75 @@
+"""The judge of any graph admits rounding, and nothing else. The replay stands in for the GPU."""
+
+import pytest
+import torch
+
+from course.conform import families
+from course.judging.trial import Trial
+from explaining import described
+from replayed_gpu import PLAIN_ENGINE, ReplayedGpu
+
+PROBLEMS = [
+    "conv --x 2,16,9,9 --w 8,16,3,3",
+    "conv --x 2,16,9,9 --w 8,16,3,3 --dtype bf16 --then bias,silu",
+    "matmul --a 3,40,64 --b 3,64,24 --dtype fp32",
+    "maxpool --x 2,16,8,8 --window 2",
+    "layernorm --x 12,64",
+    "attention --q 1,2,40,16 --causal",
+    "attention --q 1,2,40,16 --backward",
+]
+
+
+def verdict(graph, **fault):
+    return Trial(graph, seed=1).of_newest_plan(ReplayedGpu(graph, **fault), PLAIN_ENGINE).word
+
+
+def with_last(change):
+    def spoil(values):
+        flat = values.flatten()
+        flat[-1] = change(flat)
+        return flat.view(values.shape)
+
+    return spoil
+
+
+@pytest.mark.parametrize("family", families.FAMILIES)
+def test_a_result_that_is_only_rounded_is_right(family):
+    words = [verdict(families.drawn(f"{family}-{number}")[0]) for number in range(6)]
+    assert set(words) <= {"right", "unjudged"}
+    assert words.count("right") >= 5
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        with_last(lambda _: torch.nan),
+        with_last(lambda flat: flat[-1] + flat.abs().max()),
+        lambda values: values.flatten().roll(1).view(values.shape),
+    ],
+    ids=["one NaN", "one gross error", "shifted"],
+)
+def test_what_no_rounding_explains_is_wrong(problem, spoil):
+    assert verdict(described(problem).graph, spoil=spoil) == "wrong"
+
+
+@pytest.mark.parametrize("where", ["before the output", "after the output", "in an input"])
+def test_one_byte_outside_the_outputs_is_an_overrun(where):
+    graph = described(PROBLEMS[0]).graph
+    (y,), x = graph.outputs, graph.inputs[0]
+
+    def scribble(memory, places):
+        at = {"before": places[y.uid] - 1, "after": places[y.uid] + 2 * y.span, "in": places[x.uid]}
+        memory[at[where.split()[0]]] ^= 1
+
+    assert verdict(graph, scribble=scribble) == "overrun"
+
+
+def test_bits_that_vary_with_no_note_are_a_fault():
+    factors = iter([1, 1 + 2.0**-23])
+    graph = described(PROBLEMS[2]).graph
+    assert verdict(graph, spoil=lambda values: values * next(factors)) == "varies"
+
+
+def test_a_graph_that_rounding_alone_decides_is_not_judged():
+    assert verdict(families.drawn("fused-matmul-20977")[0]) == "unjudged"  # tan(exp(a·b))
