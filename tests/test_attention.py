@@ -94,12 +94,14 @@ def test_attention_bound_admits_flash_but_not_fp16_scores_or_a_lost_key(
     ("flags", "answer"),
     [
         ("--bias=1", "accepted"),
-        ("--bias=1 --keys=13", "each row of the bias must start at a multiple of 16 bytes"),
-        ("--bias=1 --causal=2", "cannot take a bias"),
+        ("--bias=1 --boolean", "true would mean +1"),
         ("--kv-heads=3", "must divide"),
         ("--window=4", "needs a causal mask"),
         ("--causal=2 --keys=8", "at least as many keys"),
-        ("--query-lengths=16,16 --key-lengths=16,17", "from 1 to the padded size"),
+        ("--query-lengths=16,16 --key-lengths=16,17", "to the padded size"),
+        ("--query-lengths=500,3,7 --key-lengths=500,3,7", "each sequence needs two lengths"),
+        ("--backward --q=2,4,256,192 --value-dim=128 --capability=100", "accepted"),
+        ("--backward --q=2,4,256,192 --capability=100", "a head dimension past 128"),
         ("--query-lengths=16 --key-lengths=16", "each sequence needs two lengths"),
     ],
 )
@@ -108,30 +110,29 @@ def test_attention_guard_names_the_broken_rule(flags, answer):
 
 
 @pytest.mark.parametrize(
-    ("flags", "refused", "accepted", "owner"),
+    ("flags", "refused", "accepted"),
     [
-        ("--q=1,2,16,264", [90800, 90900], [91002, 91900], "frontend"),
-        ("--q=1,2,16,136 --capability=86", [90900], [91002], "frontend"),
-        ("--q=1,2,16,136 --capability=100", [90800], [90900], "frontend"),
-        ("--q=1,2,1,136 --keys=16 --capability=100", [90900], [91002], "frontend"),
-        ("--q=1,2,1,64 --keys=16 --causal=2", [90900], [91002], "frontend"),
-        ("--q=1,2,16,64 --causal=2 --window=4", [90900], [91002], "frontend"),
-        ("--q=1,2,16,64 --causal=1 --window=4 --bias=1", [90900], [91002], "frontend"),
-        ("--q=1,2,16,64", [91000, 91001], [90900, 91002], "frontend"),
-        ("--q=1,2,16,256 --paged", [90900], [91002], "frontend"),
-        ("--q=1,2,96,64 --backward", [91500], [91501], "frontend"),
-        ("--q=1,2,128,64 --backward --capability=100", [91700], [91800], "frontend"),
-        ("--q=1,2,128,256 --backward --capability=100", [92200], [92300], "frontend"),
-        ("--q=1,2,1,64 --keys=16 --capability=100", [91900, 92500], [92401, 92501], "PyTorch"),
+        ("--q=1,2,16,264", [90800, 90900], [91002, 91900]),
+        ("--q=1,2,16,136 --capability=86", [90900], [91002]),
+        ("--q=1,2,16,136 --capability=100", [90800], [90900]),
+        ("--q=1,2,1,136 --keys=16 --capability=100", [90900], [91002]),
+        ("--q=1,2,1,64 --keys=16 --causal=2", [90900], [91002]),
+        ("--q=1,2,16,64 --causal=2 --window=4", [90900], [91002]),
+        ("--q=1,2,16,64 --causal=1 --window=4 --bias=1", [90900], [91002]),
+        ("--q=1,2,16,64", [91000, 91001], [90900, 91002]),
+        ("--q=1,2,16,256 --paged", [90900], [91002]),
+        ("--q=1,2,96,64 --backward", [91500], [91501]),
+        ("--q=1,2,128,64 --backward --capability=100", [91700], [91800]),
+        ("--q=1,2,128,256 --backward --capability=100", [92200], [92300]),
     ],
 )
 def test_attention_guard_goes_by_version_and_card_and_says_whose_rule_it_is(
-    flags, refused, accepted, owner
+    flags, refused, accepted
 ):
     def answer(version):
         return probe("attention", "--guard-only", f"--version={version}", *flags.split()).strip()
 
-    assert all(answer(version).endswith(f"{owner})") for version in refused)
+    assert all(answer(version).endswith("frontend)") for version in refused)
     assert all(answer(version) == "accepted" for version in accepted)
 
 
@@ -153,27 +154,24 @@ def test_each_hard_input_is_right_or_refused_by_its_rule():
     assert outcome.word == "PLANNED", outcome.text
     rows = dict(re.findall(r"^\| (.*?) +\| - +\| (.*?) +\|$", outcome.text, re.MULTILINE))
     rules = {
-        "length 1": "one key",
         "fp32 inputs": "fp16 or bf16",
         "head dimension 60": "multiple of 8",
-        "boolean mask": "true would mean +1",
-        "fp32 mask": "the type of Q",
-        "fp16 statistics": "must be fp32",
-        "K packed transposed": "stride 1",
+        "fp16 statistics": "known fault statistics-type",
+        "K packed transposed": "known fault attention-strides",
     }
     assert all(rule in rows[name] for name, rule in rules.items())
     accepted = rows.keys() - rules.keys()
-    assert len(accepted) == 11
+    assert len(accepted) == 13
     assert all(f"check {name}: ok" in outcome.text for name in accepted)
     assert "a fully masked row: 4 rows see no key" in outcome.text
 
 
 def test_a_refusal_for_another_reason_fails_the_hard_inputs():
-    old = "  requireFusable(shape, operandsOf(problem), lesson.gpu().capability());"
-    new = '  if (problem.name == "fp32 mask") throw NoEngine("no reason");\n' + old
+    old = "  const AttentionTensors layer = problem.tensors(lesson);"
+    new = '  if (problem.name == "fp32 inputs") throw NoEngine("no reason");\n' + old
     outcome = run_edited("wrong-refusal", MASKS, old, new, "--edges", *NO_GPU)
     assert outcome.word == "FAIL"
-    assert 'fp32 mask is refused with "must have the type of Q": FAILED' in outcome.text
+    assert 'fp32 inputs is refused with "takes fp16 or bf16": FAILED' in outcome.text
 
 
 @pytest.mark.parametrize("lesson", [MASKS, "18"])

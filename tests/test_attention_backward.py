@@ -78,8 +78,8 @@ def test_the_cap_refuses_a_quadratic_workspace():
 def test_every_hard_input_is_right_or_refused_with_a_reason():
     done = run("18", "--hard", *NO_GPU)
     assert done.word == "PLANNED", done.text
-    assert outcome(done.text, "length 1").startswith("refused: one key")
-    assert len(re.findall(r"\| (right; |refused: \w)", done.text)) == 8
+    assert outcome(done.text, "the same, with a direct dQ").startswith("right")
+    assert len(re.findall(r"\| (right; |refused: \w)", done.text)) == 9
 
 
 @pytest.mark.parametrize(

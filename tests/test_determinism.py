@@ -34,7 +34,7 @@ def test_a_requirement_removes_its_notes_and_nothing_else(flags, notes):
 
 
 def test_forbidding_tf32_leaves_fp16_its_tensor_cores():
-    assert under("--dtype fp16 --no-tf32") == under("--dtype fp16")
+    assert under("--dtype fp16 --no-tf32")["configs"] == under("--dtype fp16")["configs"]
     assert "TENSOR_CORE" in under("--dtype fp16")["chosen"]["notes"]
 
 

@@ -214,12 +214,10 @@ def test_progress_is_shown_after_a_silence_and_not_on_standard_output(budget, pr
 
 
 @pytest.mark.parametrize(
-    ("sizes", "warned"), [("65535,1", False), ("65536,1", True), ("1,65536", True)]
+    ("sizes", "cause"), [("65535,1", None), ("65536,1", "known fault"), ("1,65536", "known fault")]
 )
-def test_attention_past_the_limit_of_a_grid_is_warned_of(sizes, warned):
-    found = answer(f"attention --q {sizes},1,8 --kv {sizes},2,8")
-    assert found["verdict"] == "PLANNED"
-    assert ["may fail to launch" in each for each in found["warnings"]] == [True] * warned
+def test_attention_past_the_limit_of_a_grid_is_refused(sizes, cause):
+    assert answer(f"attention --q {sizes},1,8 --kv {sizes},2,8")["cause"] == cause
 
 
 @pytest.mark.skipif(toolchain.cudnn().version < (9, 10), reason="no matmul plans for a profile")
@@ -227,10 +225,8 @@ def test_the_cublaslt_engine_uses_tf32_without_a_note():
     text = probe("explain", "cublaslt", 90, "--dtype=fp32")
     assert "bound: TENSOR_CORE" in text
     assert "engine 0 calls cuBLASLt, which uses it without a note" in text
-    assert ("with its note, it rounds fp32" in text) == (toolchain.cudnn().version >= (9, 15))
     text = probe("explain", "cublaslt", 90, "--dtype=fp32", "--no-tf32")
-    assert "uses TF32 without a note, so --no-tf32 leaves it out" in text
-    assert "no engine is left" in text
+    assert "only TF32 can run this graph" in text
     for capability, dtype in [(75, "fp32"), (90, "fp16")]:  # no TF32 on that card, or in that type
         text = probe("explain", "cublaslt", capability, f"--dtype={dtype}", "--no-tf32")
         assert "bound: -" in text
@@ -244,7 +240,7 @@ def test_a_rule_that_another_cudnn_lifts_is_the_cause():
     found = answer("attention --q 1,2,1,64 --kv 1,2,64,64", gpu="b200")
     assert (found["verdict"], found["cause"]) == ("UNSUPPORTED", "cudnn version")
     (reason,) = found["reasons"]
-    assert "needs cuDNN 9.24.1" in reason
+    assert "use cuDNN 9.24.1" in reason
     assert reason in found["detail"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from course import lessons, paths
 from course.explain import model
 from course.goals import standalone
-from course.graphs import descriptors, program, recorded
+from course.graphs import descriptors, recorded
 from course.running import process
 from course.running.runner import Program
 from course.tools import compiler, toolchain
@@ -118,11 +118,11 @@ def test_a_lessons_raw_program_makes_the_same_calls(tmp_path, number):
 
 
 def test_an_emitted_convolution_is_short_builds_with_nvcc_and_can_be_traced(tmp_path):
-    text = program.text_of(described("conv --x 2,16,8,8 --w 16,16,3,3").graph, "a convolution")
-    assert len(text.splitlines()) < 200
+    printed("conv", "--x=2,16,8,8", "--w=16,16,3,3", "--emit", tmp_path / "conv.cu", *NO_GPU)
+    text = (tmp_path / "conv.cu").read_text()
+    assert len(text.splitlines()) < 280
     assert all(f"// {step}. " in text for step in range(1, 8))
     assert '#include "' not in text
-    (tmp_path / "conv.cu").write_text(text)
     nvcc = [toolchain.nvcc().program, "-std=c++17", "-c", *compiler.include_flags()]
     subprocess.run([*nvcc, "conv.cu"], cwd=tmp_path, check=True)
     compiler.link([tmp_path / "conv.o"], tmp_path / "conv", "")

@@ -100,7 +100,7 @@ def test_a_refusal_says_whose_it_is_and_all_that_a_form_changes(line, cause, cha
     [
         ("dgrad --x 1,256,28,28 --w 256,128,2,2 --stride 2", "has the output 1,128,56,56"),
         ("conv --x 1,514,2048,2048 --w 1,514,3,3 --pad 1 --layout nchw", "2^31 elements"),
-        ("maxpool --x 2,16,8,8 --window 2 --dtype bf16", "writes past the end"),
+        ("matmul --a 64,64 --b 64,64 --dtype fp32", "only TF32 can run this"),
     ],
 )
 def test_it_plans_with_a_warning(line, warning):

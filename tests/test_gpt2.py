@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from course import paths
+from course.gpt2 import tokens
 from support import NO_GPU, needs_gpu, passed, run, run_binary
 
 LESSON = "35-gpt2"
@@ -130,7 +131,7 @@ def test_without_weights_it_says_that_they_are_seeded():
     assert "weights: seeded random numbers" in run_binary(LESSON, *NO_GPU).stdout
 
 
-@pytest.mark.parametrize(("card", "message"), [("t4", "needs Ampere"), ("b200", "needs cuDNN")])
+@pytest.mark.parametrize(("card", "message"), [("t4", "needs Ampere"), ("b200", "use cuDNN")])
 def test_what_no_prompt_would_mend_is_a_skip(card, message):
     done = run_binary(LESSON, "--gpu", card, "--tokens", "1,2")
     if card == "b200" and done.returncode == 0:
@@ -143,3 +144,12 @@ def test_what_no_prompt_would_mend_is_a_skip(card, message):
 def test_a_second_start_builds_no_plan(tiny):
     passed(LESSON, "--model", str(tiny), "--prompt", "one")
     assert "plans: 0 built" in passed(LESSON, "--model", str(tiny), "--prompt", "another").text
+
+
+def test_a_tokenizer_that_was_saved_padding_leaves_the_prompt_as_it_is(tiny, tmp_path):
+    tokenizer = tokens.tokenizer_of(tiny)
+    tokenizer.enable_padding(length=4)
+    tokenizer.enable_truncation(4)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    loaded = tokens.tokenizer_of(tmp_path)
+    assert [len(loaded.encode(text).ids) for text in ("ab", "abcdefg")] == [2, 7]

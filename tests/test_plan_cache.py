@@ -11,7 +11,7 @@ import time
 import pytest
 
 from course import lessons, paths
-from course.tools import build
+from course.tools import build, toolchain
 from support import NO_GPU, last_line, needs_gpu, probe, probe_binary, program_from, run, run_binary
 
 RELEASED = paths.ROOT / "tests" / "released" / "plan-format-1"
@@ -260,10 +260,19 @@ def test_the_lesson_fails_without_any_one_ingredient_of_its_key(dropped, lacking
     assert last_line(done).startswith("VERDICT: FAIL" if lacking else "VERDICT: PLANNED")
 
 
-def test_the_lesson_keeps_the_released_keys(tmp_path):
+def test_the_lesson_keeps_the_released_keys_but_for_tf32(tmp_path):
     run_binary("21", "--start-from", tmp_path, *NO_GPU)
     keys = {key_and_plan(file.read_bytes())[0].decode() for file in tmp_path.iterdir()}
-    assert RELEASED_KEY in {key.partition("; ")[2] for key in keys}
+    assert RELEASED_KEY.replace("tf32=1", "tf32=0") in {key.partition("; ")[2] for key in keys}
+
+
+@pytest.mark.skipif(toolchain.cudnn().version != (9, 19, 0), reason="a plan is for one release")
+def test_a_plan_that_was_stored_when_tf32_was_the_default_is_still_found(folder):
+    (sample,) = RELEASED.iterdir()
+    folder.mkdir(0o700, parents=True)
+    (folder / sample.name).touch(0o600)
+    (folder / sample.name).write_bytes(sample.read_bytes())
+    assert request(folder) == ("disk", "")
 
 
 @pytest.mark.parametrize("args", [NO_GPU, pytest.param((), marks=needs_gpu)])

@@ -10,7 +10,9 @@ COMMON = paths.ROOT / "common"
 LIBRARY = ["cudnn", "cudnn/core"]
 MAY_INCLUDE = {
     "cudnn/core": [],
-    "cudnn": ["cudnn/core"],
+    "cudnn/guard/patterns": ["cudnn/guard"],
+    "cudnn/guard": ["cudnn/guard/patterns", *LIBRARY],  # a Descriptor, and the reader of JSON
+    "cudnn": ["cudnn/guard", "cudnn/core"],
     "support": ["cudnn/core"],
     "reference": ["support", "cudnn/core"],
     "run": ["reference", "support", *LIBRARY],
@@ -32,8 +34,13 @@ MAY_IMPORT = {
     "gpt2": ["operations", "tools"],
     "bench": ["operations", "transcripts", "running", "tools"],
     "graphs": ["replay", "running"],
-    "explain": ["graphs", "pages", "replay", "running", "tools"],
-    "pages": ["bench", "mutation", "practice", "transcripts", "replay", "running", "tools"],
+    "judging": ["graphs", "replay"],
+    "conform": ["judging", "graphs", "transcripts", "replay", "tools"],
+    "explain": ["judging", "graphs", "pages", "replay", "running", "tools"],
+    "pages": [
+        *("bench", "conform", "judging", "mutation", "practice", "transcripts", "replay"),
+        *("running", "tools"),
+    ],
 }
 
 
@@ -60,12 +67,8 @@ def test_a_package_imports_only_packages_below_it(room):
         assert imported & {"goals", *MAY_IMPORT} <= {room, *MAY_IMPORT[room]}, module
 
 
-def test_the_released_paths_only_forward_and_no_new_code_uses_them():
-    for header in COMMON.rglob("*.h"):
-        if str(header.parent.relative_to(COMMON)) not in MAY_INCLUDE:
-            assert not re.sub(r"(//|#include|#pragma).*", "", header.read_text()).strip(), header
-    for source in [*paths.LESSONS.glob("*/*.cu"), *paths.ROOT.glob("tests/probes/*")]:
-        assert rooms_included_by(source) <= MAY_INCLUDE.keys(), source
+def test_every_header_is_in_a_room():
+    assert {str(each.parent.relative_to(COMMON)) for each in COMMON.rglob("*.h")} == {*MAY_INCLUDE}
 
 
 @pytest.mark.parametrize(

@@ -91,14 +91,14 @@ def test_blackwells_formats_replay_and_blocks_help_only_the_narrow_ones():
     assert gains["MXFP8"] == pytest.approx(1, abs=0.01)
 
 
-def test_the_replay_refuses_an_int32_token_index():
+def test_the_library_refuses_an_int32_token_index():
     narrow = 'lesson.input("index", CUDNN_DATA_INT32, packed({1, layer.shape.m, 1}), '
     narrow += "layer.tokenIndex.read())"
     outcome = run_edited("int32-index", "31", "layer.tokenIndex", narrow, *NO_GPU)
     if outcome.word == "SKIP":
         pytest.skip(outcome.verdict.detail)
     assert outcome.word == "FAIL"
-    assert "reads the token index as int64" in outcome.text
+    assert "known fault experts-index" in outcome.text
 
 
 def test_a_stale_scale_spoils_one_step():

@@ -151,7 +151,7 @@ COURSE_INLINE void writeCheckpoint(const fs::path& path, const Checkpoint& check
                        .step = checkpoint.step,
                        .recipe = checkpoint.recipe};
   header.checksum = wordSum(bytesOf(&header, 1)) + wordSum(body);
-  replaceFile(path, body.insert(0, std::string(kMagic).append(bytesOf(&header, 1))));
+  replaceDurably(path, body.insert(0, std::string(kMagic).append(bytesOf(&header, 1))));
 }
 
 }  // namespace course::gpt2

@@ -71,4 +71,29 @@ COURSE_INLINE void checkLastTokens(Lesson& lesson, const TokenLists& texts, cons
   lesson.require(allLikely, formatted("each last token is among the likeliest %ld", sampling.topK));
 }
 
+COURSE_INLINE void checkSampling(Lesson& lesson) {
+  constexpr int64_t kDraws = 4096, kTopK = 3;
+  constexpr std::array kLogits = {0.0, 2.0, -0.5, 1.0};  // so token 2 is never drawn
+  Array rows({1, kDraws, std::ssize(kLogits)});
+  for (int64_t i = 0; i < rows.size(); ++i) rows[i] = kLogits[i % kLogits.size()];
+  const DeviceTensor logits = lesson.output("known logits", CUDNN_DATA_FLOAT, packed(rows.dims));
+  const Text text = {matrix(lesson, "draws", kDraws, 1, CUDNN_DATA_INT32),
+                     lesson.output("lengths", CUDNN_DATA_INT32, packed({kDraws, 1, 1, 1}))};
+  logits.write(rows);
+  text.lengths.write(Array(text.lengths.dims()));
+  sample(logits, std::ssize(kLogits), {kTopK, 1}, text).kernel(lesson.gpu());
+
+  std::array<double, kLogits.size()> counts = {};
+  const Array drawn = text.tokens.read();
+  for (int64_t i = 0; i < kDraws; ++i) ++counts.at(size_t(drawn[i]));
+  const double total = std::exp(kLogits[0]) + std::exp(kLogits[1]) + std::exp(kLogits[3]);
+  bool allNear = true;
+  for (size_t token = 0; token < counts.size(); ++token) {
+    const double chance = token == 2 ? 0 : std::exp(kLogits[token]) / total;
+    const double deviation = std::sqrt(kDraws * chance * (1 - chance));
+    allNear &= std::abs(counts[token] - kDraws * chance) <= 5 * deviation;
+  }
+  lesson.require(allNear, "each token is drawn as often as its probability says");
+}
+
 }  // namespace course::gpt2

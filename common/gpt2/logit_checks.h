@@ -36,6 +36,10 @@ class LogitsJudge {
 void checkLastTokens(Lesson& lesson, const TokenLists& texts, const Array& logits,
                      const Shape& shape, const Sampling& sampling);
 
+// A greedy text would show no fault in the draw. So this draws many tokens from known logits, and
+// compares each one's count with its probability.
+void checkSampling(Lesson& lesson);
+
 }  // namespace course::gpt2
 
 #ifndef COURSE_COMPILED

@@ -1,14 +1,39 @@
 // What the course's own kernels are written with. A kernel is a function of a team of threads. On a
-// GPU a team is a thread block; with none it is one host thread, so the replay runs the same code.
+// GPU a team is a thread block; with none it is two host threads, so the replay runs the same code.
 #pragma once
+
+#include <barrier>
+#include <thread>
 
 #include "step.h"
 
 namespace course::gpt2 {
 
+// Where two host threads exchange their numbers. With one, a missing reduction would go unseen.
+class HostTeam {
+ public:
+  static constexpr int kSize = 2;
+
+  template <class Number>
+  std::array<Number, kSize> gather(int rank, Number own) {
+    static_assert(sizeof own <= sizeof slots_[0]);
+    std::memcpy(&slots_[rank], &own, sizeof own);
+    barrier_.arrive_and_wait();
+    std::array<Number, kSize> all = {};
+    for (int i = 0; i < kSize; ++i) std::memcpy(&all[i], &slots_[i], sizeof own);
+    barrier_.arrive_and_wait();  // both have read them
+    return all;
+  }
+
+ private:
+  std::array<uint64_t, kSize> slots_ = {};
+  std::barrier<> barrier_{kSize};
+};
+
 struct Team {
   int index;       // which team
   int rank, size;  // which of its threads, and how many it has
+  HostTeam* host = nullptr;
 
   // Every thread of the team must call these, and each gets the result. The order is fixed, so
   // the bits are the same on every run.
@@ -22,7 +47,7 @@ struct Team {
   }
 
   template <class Number, class Combine>
-  __host__ __device__ Number reduce(Number value, [[maybe_unused]] Combine combine) const {
+  __host__ __device__ Number reduce(Number value, Combine combine) const {
 #ifdef __CUDA_ARCH__
     __shared__ Number ofWarps[32];
     for (int distance = 16; distance > 0; distance /= 2)
@@ -32,8 +57,11 @@ struct Team {
     __syncthreads();
     value = ofWarps[0];
     for (int warp = 1; warp < size / 32; ++warp) value = combine(value, ofWarps[warp]);
-#endif
     return value;
+#else
+    const auto [first, second] = host->gather(rank, value);
+    return combine(first, second);
+#endif
   }
 };
 
@@ -44,10 +72,20 @@ __global__ void __launch_bounds__(kLargestTeam) eachTeam(Kernel kernel) {
   kernel(Team{int(blockIdx.x), int(threadIdx.x), int(blockDim.x)});
 }
 
+template <class Kernel>
+void eachTeamOnHost(int64_t teams, const Kernel& kernel) {
+  HostTeam host;
+  const auto runAs = [&](int rank) {
+    for (int index = 0; index < teams; ++index) kernel(Team{index, rank, HostTeam::kSize, &host});
+  };
+  const std::jthread second(runAs, 1);
+  runAs(0);
+}
+
 // `work` is how many threads a team could keep busy.
 template <class Kernel>
 void launchTeams(const Gpu& gpu, int64_t teams, int64_t work, const Kernel& kernel) {
-  if (!gpu.present()) return parallelFor(teams, [&](int64_t i) { kernel(Team{int(i), 0, 1}); });
+  if (!gpu.present()) return eachTeamOnHost(teams, kernel);
   const int64_t threads = std::min<int64_t>((work + 31) / 32 * 32, kLargestTeam);
   const cudaLaunchConfig_t config = {
       .gridDim = unsigned(teams), .blockDim = unsigned(threads), .stream = gpu.stream()};

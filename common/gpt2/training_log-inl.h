@@ -33,8 +33,10 @@ COURSE_INLINE void TrainingLog::after(int64_t step) {
   if (unproved_) {
     writeCheckpoint(options_->save, *unproved_);
     unproved_.reset();
-    savedStep_ = step;
     std::printf("saved after %ld steps\n", step);
+    if (!savedStep_ && step < options_->recipe.steps)
+      std::printf("if this run stops, add --resume %s to go on\n", options_->save.c_str());
+    savedStep_ = step;
   }
 
   const int64_t steps = options_->recipe.steps, done = step + 1;

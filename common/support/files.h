@@ -20,6 +20,10 @@ std::string readFile(const fs::path& path);
 
 void replaceFile(const fs::path& path, std::string_view bytes);
 
+// For what cannot be made again. It is on the disk when this returns, Ctrl-C waits for that, and
+// what a killed process left of an earlier try is removed.
+void replaceDurably(const fs::path& path, std::string_view bytes);
+
 }  // namespace course
 
 #ifndef COURSE_COMPILED

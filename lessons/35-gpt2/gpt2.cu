@@ -114,6 +114,7 @@ void generate(Lesson& lesson, const Target& target, const GenerationOptions& opt
   // 6. Check. Take the last token back, and get its logits again with no help from the cache.
   const Array fromCache = memory.logits.read();
   checkLastTokens(lesson, texts, fromCache, model.shape, options.sampling);
+  checkSampling(lesson);
   for (Dims& text : texts) text.pop_back();
   memory.load(texts);
   firstToken.checkEachStep("Each layer of a fresh prefill");

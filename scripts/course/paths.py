@@ -17,7 +17,7 @@ PROGRESS = EXERCISES / "progress.json"
 
 
 def every_page() -> list[Path]:
-    patterns = ("README.md", "docs/**/*.md", "lessons/*/README.md")
+    patterns = ("README.md", "CHANGELOG.md", "docs/**/*.md", "lessons/*/README.md")
     return [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
 
 
@@ -39,8 +39,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        print(text, end="", file=file, flush=True)
+        os.fsync(file)
 
 
 def read_text(path: Path) -> str:

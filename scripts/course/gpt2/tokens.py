@@ -13,9 +13,12 @@ def tokenizer_of(folder: Path) -> Any:
 
     file = folder / "tokenizer.json"
     try:
-        return Tokenizer.from_file(str(file))
+        tokenizer = Tokenizer.from_file(str(file))
     except Exception as error:  # the library raises nothing narrower
         raise Invalid(f"--model: {file} is missing or damaged: {error}") from None
+    tokenizer.no_padding()  # the file may keep these two from a training run
+    tokenizer.no_truncation()
+    return tokenizer
 
 
 def pieces_of(folder: Path, vocabulary: int) -> list[bytes]:

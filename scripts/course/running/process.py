@@ -1,5 +1,6 @@
 """Runs a program, with the recorder preloaded if its calls are wanted."""
 
+import contextlib
 import json
 import os
 import socket
@@ -12,6 +13,8 @@ from pathlib import Path
 from course import paths
 from course.running.calls import Call, Record
 from course.tools import build, toolchain
+
+PATIENCE_SECONDS = 60
 
 # Gets each call after the record has taken it in. Returning True stops the program.
 Listener = Callable[[Record, Call, BufferedRWPair], bool | None]
@@ -88,5 +91,8 @@ def run(
                     break
             return program.wait()
         finally:
+            program.terminate()  # which lets it finish a checkpoint that it is writing
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                program.wait(PATIENCE_SECONDS)
             program.kill()
             output.join()
