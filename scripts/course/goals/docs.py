@@ -62,6 +62,7 @@ def _navigation() -> list[object]:
         {"Glossary": _section(DOCS / "glossary")},
         {"Tolerances": _section(DOCS / "tolerances")},
         {"Look-up": _section(DOCS)},
+        {"Changelog": "CHANGELOG.md"},
     ]
 
 
