@@ -121,7 +121,6 @@ def test_attention_guard_names_the_broken_rule(flags, answer):
         ("--q=1,2,16,64 --causal=1 --window=4 --bias=1", [90900], [91002]),
         ("--q=1,2,16,64", [91000, 91001], [90900, 91002]),
         ("--q=1,2,16,256 --paged", [90900], [91002]),
-        ("--q=1,2,96,64 --backward", [91500], [91501]),
         ("--q=1,2,128,64 --backward --capability=100", [91700], [91800]),
         ("--q=1,2,128,256 --backward --capability=100", [92200], [92300]),
     ],

@@ -46,7 +46,7 @@ def test_thousands_of_graphs_are_recorded_and_two_releases():
 
 @every_record
 def test_no_plan_that_the_library_allowed_was_wrong_and_most_right_graphs_plan(kept):
-    for row in kept.rows:
+    for row in (each for each in kept.rows if each.with_table.word != "refused"):
         allowed = [each for each in row.cells if each.engine is not None and not each.fault]
         assert not any(each.is_bad for each in [row.with_table, *allowed]), row
     still, right = record.still_planned(kept.rows)
@@ -126,11 +126,12 @@ def test_a_sweep_finds_faults_without_the_table_and_none_with_it():
 @needs_gpu
 @on_the_recorded_cudnn
 def test_each_faults_command_shows_it():
-    """One after another, since some fault a kernel."""
+    """One after another, since some fault a kernel. The one that hangs is left out."""
     shown = {
         fault.shown_by.rpartition("=")[2]: fault.name
         for fault in fault_table.known()
-        if fault.shown_by.startswith("make conform") and not fault.releases[-1][1]
+        if fault.shown_by.startswith("make conform")
+        and not (fault.releases[-1][1] or "never ends" in fault.effect)
     }
     reports = make("conform", f"ARGS={' '.join(shown)}").stdout.split("\n\n")
     assert reports[-1].startswith("VERDICT: PASS")

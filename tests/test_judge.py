@@ -1,9 +1,12 @@
 """The judge of any graph admits rounding, and nothing else. The replay stands in for the GPU."""
 
+import dataclasses
+
 import pytest
 import torch
 
 from course.conform import families
+from course.judging import runner
 from course.judging.trial import Trial
 from explaining import described
 from replayed_gpu import PLAIN_ENGINE, ReplayedGpu
@@ -19,8 +22,8 @@ PROBLEMS = [
 ]
 
 
-def verdict(graph, **fault):
-    return Trial(graph, seed=1).of_newest_plan(ReplayedGpu(graph, **fault), PLAIN_ENGINE).word
+def verdict(graph, engine=PLAIN_ENGINE, **fault):
+    return Trial(graph, seed=1).of_newest_plan(ReplayedGpu(graph, **fault), engine).word
 
 
 def with_last(change):
@@ -73,3 +76,33 @@ def test_bits_that_vary_with_no_note_are_a_fault():
 
 def test_a_graph_that_rounding_alone_decides_is_not_judged():
     assert verdict(families.drawn("fused-matmul-20977")[0]) == "unjudged"  # tan(exp(a·b))
+
+
+def test_beside_a_pole_only_nan_is_wrong():
+    graph = families.drawn("fused-conv-40317")[0]  # tan of a convolution
+
+    in_tf32 = dataclasses.replace(PLAIN_ENGINE, tf32=True)
+
+    def at_the_largest(factor):
+        return lambda values: values.where(values.abs() < values.abs().max(), values * factor)
+
+    assert verdict(graph, in_tf32, spoil=at_the_largest(-3)) == "right"
+    assert verdict(graph, in_tf32, spoil=at_the_largest(torch.nan)) == "wrong"
+
+
+SILENT_SERVER = """#!/bin/sh
+while read verb rest; do [ $verb = %s ] || echo '{"faults": []}'; done
+"""
+
+
+@pytest.mark.parametrize(("verb", "error"), [("run", runner.Failed), ("graph", runner.GpuLost)])
+def test_a_hang_costs_one_graph_unless_a_new_process_hangs(tmp_path, monkeypatch, verb, error):
+    (tmp_path / "server").write_text(SILENT_SERVER % verb)
+    (tmp_path / "server").chmod(0o700)
+    monkeypatch.setattr(runner, "KERNEL_SECONDS", 1)
+    monkeypatch.setattr(runner, "PATIENCE_SECONDS", 1)
+    with runner.started(tmp_path / "server") as server:
+        requests = {"run": lambda: server.run(b"", {}), "graph": lambda: server.ranked([])}
+        with pytest.raises(error, match="hung"):
+            requests[verb]()
+        assert server.faults() == []

@@ -72,8 +72,6 @@ inline void requireBackward(const AttentionForm& attention, const CardAndRelease
       std::max(shape.dim, attention.valueDim) <= (takesWide ? 256 : 128) || (latent && takesLatent),
       "a head dimension past 128 needs Hopper, or a B200 with cuDNN 9.23, and neither goes past "
       "256; from 9.11 on, a B200 also takes 192 with a V of 128");
-  requireOfVersion(shape.keys % 128 == 0 || attention.padded || platform.version > 91500,
-                   "up to cuDNN 9.15.0, keys that are no multiple of 128 need a padding mask");
   requireOfVersion(attention.accumulates || !b200 || platform.version >= 91800,
                    "on this card, a deterministic dQ needs cuDNN 9.18 or newer");
 }

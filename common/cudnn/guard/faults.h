@@ -33,8 +33,8 @@ struct Interval {
 };
 
 struct CudnnFault {
-  // The worst that it does. After kKernelFault a process cannot use the GPU again, and kCrash comes
-  // while planning, so cuDNN is not even asked.
+  // The worst that it does. After kKernelFault, which may be a hang, a process cannot use the GPU
+  // again, and kCrash comes while planning, so cuDNN is not even asked.
   enum Harm { kWrongResult, kKernelFault, kCrash };
 
   std::string name;

@@ -4,7 +4,7 @@ import functools
 import multiprocessing
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from course.conform import families
 from course.conform.turn import Turn, take_turn
-from course.judging.runner import Runner
+from course.judging.runner import HUNG, Runner
 from course.tools import build
 from course.verdict import CourseError
 
@@ -35,20 +35,22 @@ def _turn_of(binary: Path, parent: str, number: int) -> Turn:
     return take_turn(runner, families.name_of(number), every_engine)
 
 
-def turns_of(binary: Path, numbers: Sequence[int]) -> list[Turn]:
+def _strained_the_gpu(turn: Turn) -> bool:
+    details = [each.outcome.detail for each in turn.attempts]
+    return any("cudaError" in each or HUNG in each for each in details)
+
+
+def turns_of(binary: Path, numbers: Sequence[int]) -> Iterator[Turn]:
     workers = build.cores() * 5 // 4  # each also waits for the GPU
-    turns: list[Turn] = []
     kernel_faults: list[str] = []
     with tempfile.TemporaryDirectory() as parent:
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
         try:
             results = pool.map(functools.partial(_turn_of, binary, parent), numbers)
             for turn in tqdm(results, total=len(numbers), unit="graph", delay=2, mininterval=5):
-                turns.append(turn)
-                if any("cudaError" in each.outcome.detail for each in turn.attempts):
-                    kernel_faults.append(turn.name)
+                yield turn
+                kernel_faults += [turn.name] * _strained_the_gpu(turn)
                 if len(kernel_faults) > MOST_KERNEL_FAULTS:
                     raise CourseError(f"stopped, as kernels faulted on {', '.join(kernel_faults)}")
         finally:
             pool.shutdown(cancel_futures=True)
-    return turns

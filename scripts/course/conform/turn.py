@@ -33,6 +33,8 @@ class Turn:
     @property
     def escapes(self) -> list[Attempt]:
         """What went wrong on a plan that the library's first choice, or its tuner, may be."""
+        if self.with_table.outcome.word == "refused":
+            return []
         allowed = [each for each in self.attempts if each.config and not each.config.fault]
         return [each for each in dict.fromkeys([self.with_table, *allowed]) if each.outcome.is_bad]
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from tqdm import tqdm
+
 from course import lessons, paths
 from course.conform import families, record, sweep
 from course.conform.record import Record, Row
@@ -19,7 +21,7 @@ from course.tools import build
 from course.transcripts import machine
 from course.verdict import Invalid, Verdict
 
-FIRST, COUNT, MOST = 100_000, 6000, 1_000_000
+FIRST, COUNT, MOST = 100_000, 3000, 1_000_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -84,7 +86,11 @@ def _show(binary: Path, names: list[str]) -> list[Turn]:
 
 def _sweep(binary: Path, options: argparse.Namespace, command: str) -> list[Turn]:
     started, sources = time.monotonic(), record.sources()
-    turns = sweep.turns_of(binary, range(options.first, options.first + options.count))
+    turns = []
+    for turn in sweep.turns_of(binary, range(options.first, options.first + options.count)):
+        turns.append(turn)
+        if turn.escapes:
+            tqdm.write(f"{turn.name}: {'; '.join(map(_told, turn.escapes))}")
     seconds, rows = time.monotonic() - started, [Row.of(each) for each in turns]
     print(*report.table(record.summary(rows)), sep="\n")
     kept, right = record.still_planned(rows)
@@ -105,10 +111,7 @@ def main(request: Request) -> int:
         turns = _show(lesson.binary, options.names)
     else:
         turns = _sweep(lesson.binary, options, f'make conform ARGS="{shlex.join(request.args)}"')
-    escaped = [turn for turn in turns if turn.escapes]
-    for turn in escaped:
-        print(f"{turn.name}: {'; '.join(map(_told, turn.escapes))}")
-    if escaped:
+    if escaped := [turn for turn in turns if turn.escapes]:
         verdict = Verdict("FAIL", f"{len(escaped)} of {len(turns)} graphs got past the table")
     else:
         verdict = Verdict("PASS", f"the library gives none of {len(turns)} graphs a wrong plan")

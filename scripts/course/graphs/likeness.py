@@ -134,7 +134,7 @@ def _scores_matmul(graph: Graph) -> Operation | None:
     for _ in graph.operations:  # no path is longer, unless it is a cycle
         if step is None or step.kind == "MATMUL":
             return step
-        step = graph.writer_of(step["X"])
+        step = graph.writer_of(step["X"]) if "X" in step.fields else None
     return None
 
 

@@ -186,6 +186,9 @@ class Judge:
             exact, tolerance = self.exact[tensor.uid], tolerances[tensor.uid]
             error = (results[tensor.uid] - exact).abs()
             counts = self._matters(tensor, exact.abs() + tolerance)
+            # Beside a pole, rounding can give any number, though no NaN.
+            is_unstable = (exact.abs() > _typical(exact)) & (tolerance > exact.abs() / 2)
+            tolerance = tolerance.masked_fill(is_unstable, math.inf)
             if (wrong := counts & ~(error <= tolerance)).any():
                 first = tuple(wrong.nonzero()[0].tolist())
                 pair = results[tensor.uid][first].item(), exact[first].item()

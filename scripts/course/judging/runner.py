@@ -18,6 +18,9 @@ from course.judging.faults import Fault, Policy, Reading
 from course.verdict import CourseError
 
 PATIENCE_SECONDS = 60
+KERNEL_SECONDS = 20
+HUNG = "it hung"
+WITHOUT_RISK = ("faults", "policy", "graph")  # requests that neither plan nor run
 
 
 class Refused(Exception):
@@ -25,11 +28,11 @@ class Refused(Exception):
 
 
 class Failed(Exception):
-    """A call failed, a kernel faulted, or the process crashed."""
+    """A call failed, a kernel faulted or hung, or the process crashed."""
 
 
 class GpuLost(CourseError):
-    """It hangs or has gone, so that no further graph may be put to it."""
+    """Even a new process cannot use it, so that no further graph may be put to it."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,12 @@ class Runner:
         assert requests and answers
         with contextlib.suppress(BrokenPipeError):  # its last words say why
             requests.write(f"{request}\n".encode())
-        line = b""
+        line, verb = b"", request.split()[0]
+        seconds = KERNEL_SECONDS if verb == "run" else PATIENCE_SECONDS
         while not line.startswith(b'{"'):  # a kernel or cuDNN may print, too
-            if not select.select([answers], [], [], PATIENCE_SECONDS)[0]:
-                return {"lost": f"no answer within {PATIENCE_SECONDS} s"}
+            if not select.select([answers], [], [], seconds)[0]:
+                self.stop()
+                return {"lost" if verb in WITHOUT_RISK else "failed": f"{HUNG} for {seconds} s"}
             if not (line := answers.readline()):
                 code = self._process.wait()
                 return {"failed": signal.strsignal(-code) if code < 0 else f"exit code {code}"}

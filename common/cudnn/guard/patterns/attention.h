@@ -82,6 +82,10 @@ inline bool operandForEachSequence(const GraphReading& reading) {
   });
 }
 
+inline bool partlyEmptyLastTile(const AttentionForm& attention) {
+  return attention.backward && attention.shape.keys % 128 != 0 && !attention.padded;
+}
+
 inline bool halfEmptyLastTile(const AttentionForm& attention) {
   const bool isMasked = attention.padded || attention.shape.causal != Causal::kNone;
   return attention.accumulates && attention.shape.keys % 128 == 64 && !isMasked;

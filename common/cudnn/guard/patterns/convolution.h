@@ -15,6 +15,10 @@ inline const OperationForm* convolutionIn(const GraphForm& graph) {
   return found == graph.operations.end() ? nullptr : &*found;
 }
 
+inline const TensorForm& filterOf(const OperationForm& convolution) {
+  return convolution[convolution.has("W") ? "W" : "dW"];
+}
+
 // A graph of one convolution has a list of engines, and so indices, of its own.
 template <cudnnBackendDescriptorType_t kKind>
 bool lone(const GraphReading& reading) {
@@ -41,16 +45,28 @@ inline bool underAlignedWeightGradient(const GraphReading& reading) {
   return lone<kWeightGradient>(reading) && any_of(inMemory(reading.graph), isUnderAligned);
 }
 
+inline int64_t groupsOf(const OperationForm& convolution) {
+  const TensorForm& x = convolution[convolution.has("X") ? "X" : "dX"];
+  return x.dims()[1] / filterOf(convolution).dims()[1];
+}
+
 inline bool weightGradientInOddGroups(const GraphReading& reading) {
   const OperationForm* gradient = first(reading.graph, kWeightGradient);
-  const int64_t groups = gradient ? (*gradient)["X"].dims()[1] / (*gradient)["dW"].dims()[1] : 1;
-  return groups > 1 && groups % 4 != 0;
+  return gradient && groupsOf(*gradient) > 1 && groupsOf(*gradient) % 4 != 0;
+}
+
+inline bool fusedWithNarrowGroups(const GraphReading& reading) {
+  const OperationForm* convolution = convolutionIn(reading.graph);
+  if (!convolution || reading.graph.operations.size() == 1) return false;
+  const Dims& filter = filterOf(*convolution).dims();
+  const int64_t groups = groupsOf(*convolution);
+  return groups > 1 && (filter[1] % 16 != 0 || filter[0] / groups % 16 != 0);
 }
 
 inline bool filterWithTwoUnitStrides(const GraphReading& reading) {
   const OperationForm* convolution = convolutionIn(reading.graph);
   if (!convolution) return false;
-  const TensorForm& filter = (*convolution)[convolution->has("W") ? "W" : "dW"];
+  const TensorForm& filter = filterOf(*convolution);
   const Dims& strides = filter.layout.strides;
   return filter.dims()[1] > 1 && strides[1] == 1 && strides.back() == 1 &&
          !liesAs(filter, packed(filter.dims()));
@@ -117,14 +133,21 @@ inline bool convolutionNotInNhwc(const GraphReading& reading) {
   if (tensors.empty()) return false;
   const OperationForm& convolution = *convolutionIn(reading.graph);
   const auto isPacked = [](const TensorForm& each) { return liesAs(each, packed(each.dims())); };
-  if (lone<kForward>(reading) && has16Bits(convolution["X"]) && all_of(tensors, isPacked))
-    return false;
+  if (lone<kForward>(reading) && has16Bits(convolution["X"]) && all_of(tensors, isPacked)) {
+    const Dims& y = convolution["Y"].dims();
+    return elementCount(y) == y[0] * y[1];  // with one pixel, y would pass for channels last
+  }
   return !all_of(tensors, [&](const TensorForm& each) {
     if (!convolution.has("W")) return hasNhwcStrides(each);
     if (each.uid == convolution["W"].uid) return liesAs(each, nhwc(each.dims()));
     const bool isInput = each.uid == convolution[convolution.has("X") ? "X" : "dY"].uid;
     return hasNhwcStrides(each) || (isInput && hasNhwcOrder(each));
   });
+}
+
+inline bool prologueNotInNhwc(const GraphReading& reading) {
+  return convolutionNotInNhwc(reading) &&
+         any_of(convolutionIn(reading.graph)->factors(), &TensorForm::isVirtual);
 }
 
 inline bool underAlignedConvolution(const GraphReading& reading) {

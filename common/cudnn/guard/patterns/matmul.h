@@ -55,7 +55,8 @@ inline bool matmulWithClippedRelu(const GraphReading& reading) {
 
 inline bool matmulByColumnsWithOperand(const GraphReading& reading) {
   return matmulIn(reading) && hasResultByColumns(reading.graph) &&
-         !pointwiseOperands(reading.graph).empty();
+         any_of(pointwiseOperands(reading.graph),
+                [](const Part& operand) { return batchOf(operand.tensor) > 1; });
 }
 
 inline bool matmulWithSharedFactor(const GraphReading& reading) {
@@ -63,13 +64,25 @@ inline bool matmulWithSharedFactor(const GraphReading& reading) {
   return matmul && batchOf((*matmul)["matA"]) != batchOf((*matmul)["matB"]);
 }
 
-inline bool indexInBatchedMatmul(const GraphReading& reading) {
+inline bool indexAfterMatmul(const GraphReading& reading) {
   const OperationForm* matmul = matmulIn(reading);
-  if (!matmul || batchOf((*matmul)["matC"]) == 1) return false;
-  const double ofColumns = double((*matmul)["matC"].rank() - 1);
+  if (!matmul) return false;
+  const TensorForm& product = (*matmul)["matC"];
   return any_of(reading.graph.operations, [&](const OperationForm& each) {
-    return each.is(CUDNN_POINTWISE_GEN_INDEX) &&
-           (each.number("axis", 0) != ofColumns || hasResultByColumns(reading.graph));
+    if (!each.is(CUDNN_POINTWISE_GEN_INDEX)) return false;
+    const bool countsColumns = each.number("axis", 0) == double(product.rank() - 1);
+    return hasResultByColumns(reading.graph) || (batchOf(product) > 1 && !countsColumns);
+  });
+}
+
+inline bool blockScalesInAnotherOrder(const GraphReading& reading) {
+  return any_of(reading.graph.operations, [&](const OperationForm& each) {
+    if (each.kind != CUDNN_BACKEND_OPERATION_BLOCK_SCALE_DEQUANTIZE_DESCRIPTOR) return false;
+    const OperationForm* matmul = matmulIn(reading);
+    const TensorForm& scales = each["scale"];
+    const bool hasOneRow = matmul && scales.rank() == 3 && (*matmul)["matC"].dims()[1] == 1;
+    return hasGaps(scales) ||
+           (hasOneRow && has16Bits(scales) && !liesAs(scales, nhwc(scales.dims())));
   });
 }
 

@@ -18,6 +18,11 @@ inline bool underAlignedNorm(const GraphReading& reading) {
   return normIn(reading.graph) && any_of(inMemory(reading.graph), isUnderAligned);
 }
 
+inline bool layerOrRmsNorm(const GraphReading& reading) {
+  const OperationForm* norm = normIn(reading.graph);
+  return hasMode(norm, CUDNN_LAYER_NORM) || hasMode(norm, CUDNN_RMS_NORM);
+}
+
 inline bool channelNormWithoutBias(const GraphReading& reading) {
   const OperationForm* norm = normIn(reading.graph);
   const bool overPixels = hasMode(norm, CUDNN_BATCH_NORM) || hasMode(norm, CUDNN_INSTANCE_NORM);
@@ -34,9 +39,7 @@ inline bool instanceNormInTwoLayouts(const GraphReading& reading) {
 }
 
 inline bool fusedLayerNorm(const GraphReading& reading) {
-  const OperationForm* norm = normIn(reading.graph);
-  return (hasMode(norm, CUDNN_LAYER_NORM) || hasMode(norm, CUDNN_RMS_NORM)) &&
-         any_of(reading.graph.operations, &OperationForm::isPointwise);
+  return layerOrRmsNorm(reading) && any_of(reading.graph.operations, &OperationForm::isPointwise);
 }
 
 }  // namespace course::patterns

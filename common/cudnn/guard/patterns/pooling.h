@@ -35,6 +35,10 @@ inline bool averageWithMorePostPadding(const GraphReading& reading) {
                              std::greater_equal());
 }
 
+inline bool poolingWithGaps(const GraphReading& reading) {
+  return poolingIn(reading.graph) && any_of(inMemory(reading.graph), hasGaps);
+}
+
 inline bool backwardPoolingWithGaps(const GraphReading& reading) {
   return backwardPoolingIn(reading.graph) && any_of(inMemory(reading.graph), hasGaps);
 }
