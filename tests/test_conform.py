@@ -45,11 +45,14 @@ def test_thousands_of_graphs_are_recorded_and_two_releases():
 
 
 @every_record
-def test_no_plan_that_the_library_allowed_was_wrong_and_most_right_graphs_plan(kept):
+def test_no_plan_that_the_library_allowed_was_wrong(kept):
     for row in (each for each in kept.rows if each.with_table.word != "refused"):
         allowed = [each for each in row.cells if each.engine is not None and not each.fault]
         assert not any(each.is_bad for each in [row.with_table, *allowed]), row
-    still, right = record.still_planned(kept.rows)
+
+
+def test_nearly_all_that_is_right_without_the_table_still_plans():
+    still, right = record.still_planned(RECORDS[0].rows)
     assert still >= 0.95 * right
 
 

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from course.conform import families
+from course.conform.sketch import FP16, FP32, Sketch, row_major
 from course.graphs import call_file, cudnn_json
 from course.pages import fault_table
 from course.tools import compiler, toolchain
@@ -54,6 +55,17 @@ def test_with_no_sound_engine_the_refusal_says_what_to_write(ways):
     found = ways(families.drawn("pointwise-2899")[0])
     for way in ("firstPlan", "planUnder", "tuner"):
         assert re.fullmatch(r"known fault broadcast-rank-3: .* Instead, add a bias .*", found[way])
+
+
+@pytest.mark.parametrize(("sizes", "is_refused"), [((1, 1, 16), True), ((3, 1, 16), False)])
+def test_a_broadcast_is_seen_through_the_operations_before_it(ways, sizes, is_refused):
+    sketch, order = Sketch("plain-1"), row_major(3)
+    x, bias, y = (
+        sketch.stored(FP16, each, order, True) for each in ((3, 5, 16), sizes, (3, 5, 16))
+    )
+    gated = sketch.pointwise("SWISH_FWD", sketch.edge(FP32, sizes, order), X=bias)
+    sketch.pointwise("ADD", y, X=x, B=gated)
+    assert ("broadcast-rank-3" in ways(sketch.graph())["faults"]) == is_refused
 
 
 def test_fp32_stays_fp32_and_other_types_keep_their_tensor_cores(ways):

@@ -172,7 +172,7 @@ class Descriptor {
 
   template <class T>
   static std::string bytesOf(const T* values, size_t count) {
-    return {reinterpret_cast<const char*>(values), count * sizeof(T)};
+    return {reinterpret_cast<const char*>(values), reinterpret_cast<const char*>(values + count)};
   }
 
   static std::vector<cudnnBackendDescriptor_t> rawOf(const std::vector<Descriptor>& descriptors) {

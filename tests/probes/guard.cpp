@@ -39,7 +39,7 @@ std::string faultsIn(const GraphReading& reading) {
 // first, since with no GPU only its plan has a text.
 EngineConfig forbidden(const Target& target, const Descriptor& graph) {
   std::vector<EngineConfig> configs = configsUnder(target, graph, kEvenKnownFaults);
-  std::ranges::stable_partition(configs, std::not_fn(&EngineConfig::compiles));
+  std::stable_partition(configs.begin(), configs.end(), std::not_fn(&EngineConfig::compiles));
   for (const EngineConfig& config : configs) {
     if (!permits({}, config)) return config;
   }

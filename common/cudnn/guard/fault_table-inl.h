@@ -40,9 +40,8 @@ inline std::vector<CudnnFault> ofPointwise() {
        .instead = "pack the operand, and give it size 1 in the axes that it is repeated along",
        .shownBy = "make conform ARGS=pointwise-1242"},
       {.name = "pointwise-index",
-       .pattern =
-           "GEN_INDEX outside attention and matmuls, but among pointwise operations alone at "
-           "rank 4, or for their last axis at rank 3",
+       .pattern = "GEN_INDEX outside attention and matmuls (pointwise operations alone may have it "
+                  "at rank 4, or on the last axis at rank 3)",
        .matches = unusualIndex,
        .effect = "counts wrongly for some axes",
        .instead = "read the indices, or the mask, from a tensor",
@@ -166,7 +165,8 @@ inline std::vector<CudnnFault> ofConvolutions() {
        .matches = dataGradientIn3d,
        .effect = "divides by zero in its heuristics for some sizes",
        .instead = "use cuDNN 9.18.1 or newer",
-       .shownBy = "make conform ARGS=dgrad-2576",
+       .shownBy = "make explain ARGS=\"dgrad --x 2,3,4,2,5 --w 1,3,1,1,2 --pad 0,0,1 --stride "
+                  "3,2,2 --dilation 2,2,1 --dtype fp32 --layout nchw --allow-known-faults\"",
        .source = "planning for an H100 with cuDNN 9.14 to 9.17",
        .harm = kCrash,
        .releases = {{.until = 91801}}},

@@ -187,7 +187,7 @@ class Judge:
             error = (results[tensor.uid] - exact).abs()
             counts = self._matters(tensor, exact.abs() + tolerance)
             # Beside a pole, rounding can give any number, though no NaN.
-            is_unstable = (exact.abs() > _typical(exact)) & (tolerance > exact.abs() / 2)
+            is_unstable = (tolerance > 2 * _typical(tolerance)) & (tolerance > exact.abs() / 2)
             tolerance = tolerance.masked_fill(is_unstable, math.inf)
             if (wrong := counts & ~(error <= tolerance)).any():
                 first = tuple(wrong.nonzero()[0].tolist())

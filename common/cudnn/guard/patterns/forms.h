@@ -66,11 +66,18 @@ inline const OperationForm* first(const GraphForm& graph, cudnnBackendDescriptor
 
 // Whether `later` reads what `earlier` writes, through any number of operations.
 inline bool follows(const GraphForm& graph, const OperationForm& later,
-                    const OperationForm& earlier) {
-  return any_of(later.inputs, [&](const auto& input) {
-    const OperationForm* writer = graph.writerOf(input.second);
-    return writer && (writer == &earlier || follows(graph, *writer, earlier));
-  });
+                    const OperationForm& earlier, bool pointwiseOnly = false) {
+  std::vector<const OperationForm*> reached = {&earlier};
+  for (size_t next = 0; next < reached.size(); ++next) {
+    for (const auto& [role, result] : reached[next]->outputs) {
+      for (const OperationForm* reader : graph.readersOf(result)) {
+        if (reader == &later) return true;
+        const bool leadsOn = reader->isPointwise() || !pointwiseOnly;
+        if (leadsOn && !std::ranges::count(reached, reader)) reached.push_back(reader);
+      }
+    }
+  }
+  return false;
 }
 
 // What a pointwise operation reads from memory, or what a reduction writes there.
@@ -83,13 +90,24 @@ struct Part {
   bool is(Forms forms) const { return hasForm(tensor.dims(), whole, forms); }
 };
 
+// The sizes of its result or, if later pointwise operations broadcast that, of theirs.
+inline Dims reachOf(const GraphForm& graph, const OperationForm& operation) {
+  Dims reach = operation.outputs.begin()->second.dims();
+  for (const OperationForm& later : graph.operations) {
+    if (!later.isPointwise()) continue;
+    const Dims& dims = later.outputs.begin()->second.dims();
+    if (elementCount(dims) > elementCount(reach) && follows(graph, later, operation, true))
+      reach = dims;
+  }
+  return reach;
+}
+
 inline std::vector<Part> pointwiseOperands(const GraphForm& graph) {
   std::vector<Part> found;
   for (const OperationForm& operation : graph.operations) {
     if (!operation.isPointwise()) continue;
-    const Dims& whole = operation.outputs.begin()->second.dims();
     for (const auto& [role, tensor] : operation.inputs) {
-      if (tensor.inMemory()) found.push_back({&operation, tensor, whole});
+      if (tensor.inMemory()) found.push_back({&operation, tensor, reachOf(graph, operation)});
     }
   }
   return found;
