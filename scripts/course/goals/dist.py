@@ -9,7 +9,8 @@ from course.goals.request import Request
 NAME = "cudnn-graph-course"
 # Listed, so that whatever else a reader keeps in the folder stays out.
 CONTENTS = (
-    *(".ci", ".clang-format", ".clang-tidy", ".gitignore", "LICENSE", "Makefile", "README.md"),
+    *(".ci", ".clang-format", ".clang-tidy", ".gitignore"),
+    *("CHANGELOG.md", "LICENSE", "Makefile", "README.md"),
     *(
         "common",
         "docs",
