@@ -85,7 +85,7 @@ def run_binary(lesson, *args, **environment):
 def program_from(name, lesson, text):
     """The source sits two folders down, like a lesson's, so that its includes resolve."""
     source = paths.BUILD / "edited" / f"{name}.cu"
-    paths.write_text(source, text)
+    paths.write_text(source, lesson.for_a_copy(text))
     return Program(lesson, source, paths.BUILD / "edited" / name / lesson.name)
 
 

@@ -16,11 +16,10 @@ MAY_INCLUDE = {
     "support": ["cudnn/core"],
     "reference": ["support", "cudnn/core"],
     "run": ["reference", "support", *LIBRARY],
-    "problems": ["run", "reference", "support", *LIBRARY],
+    "cases": ["run", "reference", "support", *LIBRARY],
     "challenge": ["run", "reference", "support", *LIBRARY],
-    "explain": ["problems", "run", "reference", "support", *LIBRARY],
-    "gpt2": ["problems", "run", "reference", "support", *LIBRARY],
-    "resnet": ["problems", "run", "reference", "support", *LIBRARY],
+    "explain": ["cases", "run", "reference", "support", *LIBRARY],
+    "gpt2": ["cases", "run", "reference", "support", *LIBRARY],
 }
 MAY_IMPORT = {
     "tools": [],

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
-#include "../cudnn/graph.h"
 #include "trial.h"
 
 namespace course {
@@ -11,7 +10,7 @@ COURSE_INLINE Given ChallengeTrial::input(char letter, cudnnDataType_t type, con
                                           const Array& values) {
   const DeviceTensor memory = lesson_.output({letter}, type, layout);
   memory.write(values);
-  inputs_.push_back({letter, memory});
+  step_.reads(letter, memory);
   values_[letter] = memory.read();
   return {letter, type, layout};
 }
@@ -23,44 +22,47 @@ COURSE_INLINE Given ChallengeTrial::input(char letter, cudnnDataType_t type, con
 
 COURSE_INLINE Given ChallengeTrial::output(char letter, cudnnDataType_t type,
                                            const Layout& layout) {
-  outputs_.push_back({letter, lesson_.output({letter}, type, layout)});
+  step_.writes(letter, lesson_.output({letter}, type, layout));
   return {letter, type, layout};
 }
 
 COURSE_INLINE Expected ChallengeTrial::broadcast(const Given& input) const {
-  const Sample whole = {outputs_.at(0).tensor.dims(), {}};
+  const Sample whole = {step_.outputs().at(0).tensor.dims(), {}};
   return expect(whole, "an input: a = 0", [&](const Index& index) -> Bounded {
     return {values(input).at(index), 0};
   });
 }
 
 COURSE_INLINE NumericalNotes ChallengeTrial::run(const Operations& operations,
-                                                 const std::vector<Binding>& byValue) {
+                                                 const std::vector<Scalar>& scalars) {
   printTensors();
   if (operations.empty()) throw std::runtime_error("your function gives no operations yet");
+  step_.add(operations);
+  for (const Scalar& scalar : scalars) step_.add(scalar);
   // Only an engine that sums the products has a derived bound for every filter.
-  const Plan plan = firstPlan(target_, operationGraph(target_, operations), sumsProducts);
-  run(plan, byValue);
-  return plan.config.numericalNotes;
+  run(firstPlan(target_, step_.graph(target_), sumsProducts));
+  return step_.notes();
 }
 
-COURSE_INLINE void ChallengeTrial::run(const Plan& plan, const std::vector<Binding>& byValue) {
-  BoundPlan(lesson_, target_, plan, inputs_, outputs_, byValue).run();
+COURSE_INLINE void ChallengeTrial::run(const Plan& plan) {
+  step_.bind(target_, plan);
+  course::run(lesson_, step_);
 }
 
 COURSE_INLINE void ChallengeTrial::check(const Expected& expected, const std::string& operation,
                                          const Attributes& attributes) {
-  const DeviceTensor& result = outputs_.at(0).tensor;
-  const Checked checked = lesson_.checkQuietly(name_, result, expected);
+  const DeviceTensor& result = step_.outputs().at(0).tensor;
+  const Checked checked = lesson_.checkQuietly(step_.name(), result, expected);
   if (checked.comparison.held()) std::puts(checkLine(checked).c_str());
   std::vector<DumpedInput> dumped;
-  for (const auto& [uid, memory] : inputs_) dumped.push_back({memory.name(), values_.at(uid)});
+  for (const auto& [uid, memory] : step_.inputs())
+    dumped.push_back({memory.name(), values_.at(uid)});
   lesson_.dump(operation, attributes, dumped, {{result.name(), checked}});
 }
 
 COURSE_INLINE void ChallengeTrial::printTensors() const {
-  std::printf("%s:\n", name_.c_str());
-  for (const auto& list : {inputs_, outputs_}) {
+  std::printf("%s:\n", step_.name().c_str());
+  for (const auto& list : {step_.inputs(), step_.outputs()}) {
     for (const auto& [uid, memory] : list) {
       std::printf("  %s: %s %s, strides %s\n", memory.name().c_str(),
                   numberType(memory.type()).name(), toString(memory.dims()).c_str(),
@@ -71,9 +73,7 @@ COURSE_INLINE void ChallengeTrial::printTensors() const {
 
 COURSE_INLINE int runChallenge(const std::string& name, int argc, char** argv,
                                void (*grade)(const Grading&)) {
-  const auto walk = [grade](Lesson& lesson) {
-    grade({lesson, Target(lesson.gpu().stream(), lesson.gpu().profileJson())});
-  };
+  const auto walk = [grade](Lesson& lesson) { grade({lesson, lesson.target()}); };
   // A challenge has no flags of its own, and its dump is judged at once, so it needs no hash.
   return runPrepared(
       name, argc, argv, [&](Flags&) { return walk; }, "");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../cudnn/core/notes.h"
-#include "../run/bound_plan.h"
+#include "../run/steps.h"
 #include "given.h"
 
 namespace course {
@@ -16,7 +16,7 @@ struct Grading {
 class ChallengeTrial {
  public:
   ChallengeTrial(const Grading& grading, const std::string& name)
-      : lesson_(grading.lesson), target_(grading.target), name_(name) {}
+      : lesson_(grading.lesson), target_(grading.target), step_(name) {}
 
   Lesson& lesson() const { return lesson_; }
 
@@ -35,9 +35,9 @@ class ChallengeTrial {
   Expected broadcast(const Given& input) const;
 
   // Plans the graph as lesson 05 does, and runs it. Returns the notes that its bound depends on.
-  NumericalNotes run(const Operations& operations, const std::vector<Binding>& byValue = {});
+  NumericalNotes run(const Operations& operations, const std::vector<Scalar>& scalars = {});
 
-  void run(const Plan& plan, const std::vector<Binding>& byValue = {});
+  void run(const Plan& plan);
 
   // Judges the output, and dumps all as PyTorch's `operation` in scripts/course/operations/.
   void check(const Expected& expected, const std::string& operation,
@@ -48,8 +48,7 @@ class ChallengeTrial {
 
   Lesson& lesson_;
   const Target& target_;
-  std::string name_;
-  std::vector<BoundTensor> inputs_, outputs_;
+  Step step_;
   std::map<int64_t, Array> values_;
 };
 

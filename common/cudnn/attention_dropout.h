@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attention_graph.h"
-#include "more_type_tags.h"
+#include "descriptor.h"
 #include "reduction.h"
 
 namespace course {

@@ -5,7 +5,7 @@
 
 #include "core/attention_shape.h"
 #include "pointwise.h"
-#include "variant_pack.h"
+#include "step.h"
 
 namespace course {
 
@@ -39,9 +39,14 @@ struct AttentionGraph {
 
   AttentionShape shape;
   std::vector<Descriptor> operations = {};
-  std::vector<Binding> constants = {};             // for the variant pack
-  std::vector<std::shared_ptr<void>> values = {};  // what those point to: keep until the last run
+  std::vector<Scalar> constants = {};
   int64_t nextUid = 1000;
+
+  // Once every stage is there.
+  void addTo(Step& step) const {
+    step.add(operations);
+    for (const Scalar& scalar : constants) step.add(scalar);
+  }
 
   Descriptor edge(cudnnDataType_t type, const Dims& dims) {
     return virtualTensor(nextUid++, type, packed(dims));
@@ -52,7 +57,7 @@ struct AttentionGraph {
   Descriptor constant(Number value) {
     static_assert(sizeof value == 4);
     const auto type = std::is_integral_v<Number> ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT;
-    constants.push_back({nextUid, values.emplace_back(std::make_shared<Number>(value)).get()});
+    constants.emplace_back(nextUid, value);
     Descriptor result = unfinishedTensor(nextUid++, type, packed({1, 1, 1, 1}), sizeof value);
     result.set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true);
     result.finalize();

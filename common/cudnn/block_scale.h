@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/scale_tiles.h"
-#include "more_type_tags.h"
+#include "descriptor.h"
 #include "tensor.h"
 
 namespace course {

@@ -44,6 +44,14 @@ COURSE_TYPE_TAG(cudnnBackendHeurMode_t, CUDNN_TYPE_HEUR_MODE);
 COURSE_TYPE_TAG(cudnnBackendKnobType_t, CUDNN_TYPE_KNOB_TYPE);
 COURSE_TYPE_TAG(cudnnBackendNumericalNote_t, CUDNN_TYPE_NUMERICAL_NOTE);
 COURSE_TYPE_TAG(cudnnBackendBehaviorNote_t, CUDNN_TYPE_BEHAVIOR_NOTE);
+COURSE_TYPE_TAG(cudnnRngDistribution_t, CUDNN_TYPE_RNG_DISTRIBUTION);
+COURSE_TYPE_TAG(cudnnBackendTensorReordering_t, CUDNN_TYPE_TENSOR_REORDERING_MODE);
+#if CUDNN_VERSION >= 91500
+COURSE_TYPE_TAG(cudnnMoeGroupedMatmulMode_t, CUDNN_TYPE_MOE_GROUPED_MATMUL_MODE);
+#endif
+
+enum class Int32 : int32_t {};  // for the few attributes that do take 4 bytes
+COURSE_TYPE_TAG(Int32, CUDNN_TYPE_INT32);
 #undef COURSE_TYPE_TAG
 
 template <class T>

@@ -1,7 +1,7 @@
 // The grouped matmul of a mixture of experts. Written out in lesson 31.
 #pragma once
 
-#include "more_type_tags.h"
+#include "descriptor.h"
 
 namespace course {
 

@@ -63,6 +63,10 @@ inline bool sumsProducts(const EngineConfig& config) {
   return !usesTransform(config.numericalNotes);
 }
 
+// A matmul engine either compiles a kernel or calls cuBLASLt. The note CUBLASLT_DEPENDENCY says so
+// outright, but only since cuDNN 9.15.
+inline bool isCublasLt(const EngineConfig& config) { return !config.compiles(); }
+
 inline bool anyEngine(const EngineConfig& /*config*/) { return true; }
 
 }  // namespace course

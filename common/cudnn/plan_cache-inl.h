@@ -34,7 +34,7 @@ COURSE_INLINE PlanCache::PlanCache(const Target& target, size_t capacity,
 
 COURSE_INLINE CachedPlan PlanCache::get(const PlanKey& key, const std::function<Plan()>& build) {
   const std::string text = key.text();
-  if (const std::optional<Plan> plan = recent_.find(text)) return {*plan, "memory"};
+  if (const std::optional<Plan> plan = recent_.find(text)) return counted({*plan, "memory"});
 
   std::optional<Plan> loaded;
   orWarn("building the plan again", [&] { loaded = fromDisk(key); });
@@ -44,7 +44,12 @@ COURSE_INLINE CachedPlan PlanCache::get(const PlanKey& key, const std::function<
   if (folder_ && !loaded && !neverLoaded) {
     orWarn("the plan is not saved", [&] { folder_->write(platform_ + text, serializePlan(plan)); });
   }
-  return {plan, loaded ? "disk" : "built"};
+  return counted({plan, loaded ? "disk" : "built"});
+}
+
+COURSE_INLINE CachedPlan PlanCache::counted(const CachedPlan& cached) {
+  ++counts_[cached.source];
+  return cached;
 }
 
 COURSE_INLINE std::optional<Plan> PlanCache::fromDisk(const PlanKey& key) const {

@@ -48,7 +48,12 @@ class PlanCache {
   // Throws only what `build` throws, which may autotune: its winner is what is kept.
   CachedPlan get(const PlanKey& key, const std::function<Plan()>& build);
 
+  // How many plans `get` has given from that source.
+  int count(std::string_view source) const { return counts_.at(source); }
+
  private:
+  CachedPlan counted(const CachedPlan& cached);
+
   std::optional<Plan> fromDisk(const PlanKey& key) const;
 
   // The disk only saves time, so nothing that goes wrong with it may end the run.
@@ -59,6 +64,7 @@ class PlanCache {
   Warn warn_;
   std::string platform_;
   std::optional<PlanFolder> folder_;
+  std::map<std::string_view, int> counts_ = {{"memory", 0}, {"disk", 0}, {"built", 0}};
 };
 
 }  // namespace course

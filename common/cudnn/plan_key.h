@@ -9,11 +9,28 @@
 
 namespace course {
 
+// All that was set on the descriptors and on those that they refer to, as one line.
+inline std::string textOf(const std::vector<Descriptor>& descriptors) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  for (const Descriptor& descriptor : descriptors) {
+    text += std::to_string(descriptor.type()) + "(";
+    for (const auto& [name, setting] : descriptor.settings()) {
+      text += " " + std::to_string(name) + "=" + textOf(setting.linked);
+      for (const unsigned char byte : setting.bytes)
+        text += {kDigits[byte / 16], kDigits[byte % 16]};
+    }
+    text += ")";
+  }
+  return text;
+}
+
 // Everything that the caller puts into a plan, as text. Nothing checks that a plan fits the memory
 // it is run on, so whatever is missing here is a wrong answer later, with no error.
 class PlanKey {
  public:
   // `graph` names the operations and their wiring. Files outlive programs: change it when they do.
+  // With textOf(operations), nothing more needs adding.
   PlanKey(const std::string& graph, const PlanPolicy& policy) : graph_(graph), policy_(policy) {}
 
   void addTensor(int64_t uid, cudnnDataType_t type, const Layout& layout,
@@ -21,6 +38,10 @@ class PlanKey {
     addIntegers("uid,type,alignment", {uid, type, alignment});
     addIntegers("dims", layout.dims);
     addIntegers("strides", layout.strides);
+  }
+
+  void addOperations(const std::string& name, const std::vector<Descriptor>& operations) {
+    operands_ += "; " + name + "=" + textOf(operations);
   }
 
   // Padding, modes, compute types.

@@ -1,18 +1,9 @@
-// What a fused graph is made of: virtual tensors and pointwise operations. Written out in lesson
-// 05.
+// Pointwise operations, of which most fused graphs are made. Written out in lesson 05.
 #pragma once
 
 #include "tensor.h"
 
 namespace course {
-
-// An edge between two operations: it has a UID but never an address.
-inline Descriptor virtualTensor(int64_t uid, cudnnDataType_t type, const Layout& layout) {
-  Descriptor result = unfinishedTensor(uid, type, layout);
-  result.set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true);
-  result.finalize();
-  return result;
-}
 
 inline Descriptor pointwiseMath(cudnnPointwiseMode_t mode,
                                 cudnnDataType_t precision = CUDNN_DATA_FLOAT) {

@@ -1,4 +1,4 @@
-// One workspace for all the plans of a stream. Lesson 23 uses it.
+// One workspace for all the plans of a stream.
 #pragma once
 
 #include "ready_plan.h"
@@ -12,6 +12,12 @@ class SharedWorkspace {
   using Allocate = std::function<std::shared_ptr<void>(int64_t bytes)>;
 
   explicit SharedWorkspace(Allocate allocate) : allocate_(std::move(allocate)) {}
+
+  explicit SharedWorkspace(const Target& target)
+      : allocate_([target](int64_t bytes) {
+          const std::shared_ptr<Buffer> buffer = target.allocate("workspace", bytes);
+          return std::shared_ptr<void>(buffer, buffer->data());
+        }) {}
 
   // Growing frees nothing that is in use: a pack or a CUDA graph may have the old address, so the
   // old block lives as long as the plans bound to it.

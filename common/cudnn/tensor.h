@@ -29,4 +29,22 @@ inline Descriptor tensor(int64_t uid, cudnnDataType_t type, const Layout& layout
   return result;
 }
 
+// An edge between two operations: it has a UID but never an address.
+inline Descriptor virtualTensor(int64_t uid, cudnnDataType_t type, const Layout& layout) {
+  Descriptor result = unfinishedTensor(uid, type, layout);
+  result.set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true);
+  result.finalize();
+  return result;
+}
+
+inline int64_t uidOf(const Descriptor& tensor) {
+  return tensor.settings().at(CUDNN_ATTR_TENSOR_UNIQUE_ID).as<int64_t>().at(0);
+}
+
+// For a message: 'x', or 1000.
+inline std::string uidText(int64_t uid) {
+  const bool isLetter = ('a' <= uid && uid <= 'z') || ('A' <= uid && uid <= 'Z');
+  return isLetter ? std::string{'\'', char(uid), '\''} : std::to_string(uid);
+}
+
 }  // namespace course

@@ -1,7 +1,7 @@
 // The flags that only some operations take: sizes, geometry, and attention's options.
 #pragma once
 
-#include "../problems/shape_flags.h"
+#include "../cases/shape_flags.h"
 #include "problem_rules.h"
 
 namespace course {

@@ -2,7 +2,7 @@
 // bound.
 #pragma once
 
-#include "../problems/shape_flags.h"
+#include "../cases/shape_flags.h"
 #include "../reference/activations.h"
 #include "../reference/attention.h"
 #include "../reference/convolution_gradients.h"

@@ -4,9 +4,9 @@
 #include <iostream>
 #include <span>
 
+#include "../cudnn/buffer.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/graph.h"
-#include "../run/buffer.h"
 #include "../run/engine_names.h"
 #include "explanation.h"
 #include "graph_calls.h"

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "../cudnn/core/inline.h"
+#include "../cudnn/core/parallel.h"
 #include "../run/verdict.h"
-#include "../support/parallel.h"
 #include "checkpoint.h"
 #include "noise.h"
 

@@ -1,11 +1,11 @@
 // The definitions for planner.h.
 #pragma once
 
+#include "../cases/matmul_problem.h"
+#include "../cases/relative_error.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/finals.h"
 #include "../cudnn/graph.h"
-#include "../problems/matmul_problem.h"
-#include "../problems/relative_error.h"
 #include "../reference/activations.h"
 #include "planner.h"
 

@@ -1,10 +1,10 @@
 // A problem for attention's backward pass: its flags, its tensors and its reference.
 #pragma once
 
+#include "../cases/attention_limits.h"
 #include "../cudnn/attention_backward_spec.h"
 #include "../reference/attention_gradients.h"
 #include "attention_backward_inputs.h"
-#include "attention_limits.h"
 #include "attention_refusals.h"
 
 namespace course {

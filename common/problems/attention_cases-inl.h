@@ -1,9 +1,9 @@
 // The definitions for attention_cases.h.
 #pragma once
 
+#include "../cases/integer_input.h"
 #include "../cudnn/core/inline.h"
 #include "attention_cases.h"
-#include "integer_input.h"
 
 namespace course {
 

@@ -2,7 +2,7 @@
 // attention.
 #pragma once
 
-#include "attention_problem.h"
+#include "../cases/attention_problem.h"
 
 namespace course {
 

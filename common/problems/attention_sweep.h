@@ -1,10 +1,10 @@
 // Seeded random problems for lessons 17 and 18. Each is named by the flags that repeat it alone.
 #pragma once
 
+#include "../cases/sweep_tally.h"
 #include "../support/table.h"
 #include "attention_backward_trials.h"
 #include "attention_case_flags.h"
-#include "sweep_tally.h"
 
 namespace course {
 

@@ -1,13 +1,13 @@
 // Lesson 13's layer: its flags and data, and the checks and experiments around its walk.
 #pragma once
 
+#include "../cases/shape_flags.h"
 #include "../cudnn/graph.h"
 #include "../cudnn/norm.h"
 #include "../reference/convolution.h"
 #include "../reference/norms.h"
 #include "../run/dump_attributes.h"
 #include "../run/operands.h"
-#include "shape_flags.h"
 
 namespace course {
 

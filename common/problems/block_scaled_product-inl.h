@@ -1,10 +1,10 @@
 // The definitions for block_scaled_product.h.
 #pragma once
 
+#include "../cases/relative_error.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/core/scale_tiles.h"
 #include "block_scaled_product.h"
-#include "relative_error.h"
 
 namespace course {
 

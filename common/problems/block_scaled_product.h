@@ -1,10 +1,10 @@
 // A matmul of block-scaled operands: its flags, its bytes in memory, its reference and its dump.
 #pragma once
 
+#include "../cases/shape_flags.h"
 #include "../reference/block_formats.h"
 #include "../reference/grouped_matmul.h"
 #include "../run/lesson.h"
-#include "shape_flags.h"
 
 namespace course {
 

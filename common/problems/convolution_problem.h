@@ -1,9 +1,9 @@
 // A convolution of any geometry with its type and layout: read from flags, or drawn at random.
 #pragma once
 
+#include "../cases/shape_flags.h"
 #include "../run/lesson.h"
 #include "../support/random.h"
-#include "shape_flags.h"
 
 namespace course {
 

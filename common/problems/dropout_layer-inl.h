@@ -1,10 +1,10 @@
 // The definitions for dropout_layer.h.
 #pragma once
 
+#include "../cases/attention_limits.h"
+#include "../cases/integer_input.h"
 #include "../cudnn/core/inline.h"
-#include "attention_limits.h"
 #include "dropout_layer.h"
-#include "integer_input.h"
 
 namespace course {
 

@@ -1,9 +1,9 @@
 // Causal attention with dropout: its flags, its memory, the checks of its mask, and its dump.
 #pragma once
 
+#include "../cases/random_attention.h"
 #include "../reference/dropout.h"
 #include "../run/wiring.h"
-#include "random_attention.h"
 
 namespace course {
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <numeric>
+#include "../cases/integer_input.h"
 #include "../cudnn/core/inline.h"
 #include "expert_layer.h"
-#include "integer_input.h"
 
 namespace course {
 

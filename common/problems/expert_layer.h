@@ -1,9 +1,9 @@
 // One matmul of a mixture of experts: its flags, a router's choices, its memory and its reference.
 #pragma once
 
+#include "../cases/shape_flags.h"
 #include "../reference/grouped_matmul.h"
 #include "../run/bound_plan.h"
-#include "shape_flags.h"
 
 namespace course {
 

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <bit>
+#include "../cases/attention_limits.h"
 #include "../cudnn/attention.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/graph.h"
 #include "../reference/activations.h"
 #include "../reference/low_precision.h"
 #include "../run/wiring.h"
-#include "attention_limits.h"
 #include "fp8_attention_layer.h"
 
 namespace course {

@@ -1,11 +1,11 @@
 // Attention in fp8: its flags, its tensors with their scales, its checks, and bf16 to compare with.
 #pragma once
 
+#include "../cases/random_attention.h"
+#include "../cases/relative_error.h"
 #include "../cudnn/attention_graph.h"
 #include "../reference/fp8_attention.h"
 #include "../run/bound_plan.h"
-#include "random_attention.h"
-#include "relative_error.h"
 
 namespace course {
 

@@ -2,12 +2,12 @@
 // for the fastest.
 #pragma once
 
+#include "../cases/matmul_problem.h"
 #include "../reference/activations.h"
 #include "../reference/matmul.h"
 #include "../run/engine_names.h"
 #include "../run/tuned_plan.h"
 #include "../support/table.h"
-#include "matmul_problem.h"
 
 namespace course {
 

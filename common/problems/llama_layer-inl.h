@@ -1,13 +1,13 @@
 // The definitions for llama_layer.h.
 #pragma once
 
+#include "../cases/attention_limits.h"
+#include "../cases/attention_problem.h"
 #include "../cudnn/attention.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/norm.h"
 #include "../reference/matmul.h"
 #include "../reference/norms.h"
-#include "attention_limits.h"
-#include "attention_problem.h"
 #include "llama_layer.h"
 
 namespace course {

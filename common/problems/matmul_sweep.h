@@ -1,11 +1,11 @@
 // --sweep N for lesson 11: seeded random sizes, batches, types and forms.
 #pragma once
 
+#include "../cases/matmul_problem.h"
+#include "../cases/sweep_tally.h"
 #include "../cudnn/graph.h"
 #include "../reference/matmul.h"
 #include "../run/operands.h"
-#include "matmul_problem.h"
-#include "sweep_tally.h"
 
 namespace course {
 

@@ -1,14 +1,14 @@
 // The definitions for modified_attention.h.
 #pragma once
 
+#include "../cases/attention_limits.h"
+#include "../cases/refusal.h"
 #include "../cudnn/attention.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/matmul.h"
 #include "../run/wiring.h"
 #include "../support/table.h"
-#include "attention_limits.h"
 #include "modified_attention.h"
-#include "refusal.h"
 
 namespace course {
 

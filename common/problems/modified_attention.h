@@ -2,9 +2,9 @@
 // refuses.
 #pragma once
 
+#include "../cases/random_attention.h"
 #include "../cudnn/target.h"
 #include "../reference/modified_scores.h"
-#include "random_attention.h"
 
 namespace course {
 

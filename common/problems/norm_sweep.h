@@ -2,8 +2,8 @@
 // cudnn/norm.h.
 #pragma once
 
+#include "../cases/sweep_tally.h"
 #include "batch_norm_layer.h"
-#include "sweep_tally.h"
 
 namespace course {
 

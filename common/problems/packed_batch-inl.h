@@ -2,13 +2,13 @@
 #pragma once
 
 #include <numeric>
+#include "../cases/attention_limits.h"
+#include "../cases/integer_input.h"
 #include "../cudnn/attention.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/graph.h"
 #include "../run/dump_attributes.h"
 #include "../run/wiring.h"
-#include "attention_limits.h"
-#include "integer_input.h"
 #include "packed_batch.h"
 
 namespace course {

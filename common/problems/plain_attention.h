@@ -1,7 +1,7 @@
 // The peer that lessons 16 and 17 compare cuDNN with: the kernel of plain_attention_kernel.h.
 #pragma once
 
-#include "attention_problem.h"
+#include "../cases/attention_problem.h"
 
 namespace course {
 

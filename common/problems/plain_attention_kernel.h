@@ -2,8 +2,8 @@
 // memory and no tensor cores.
 #pragma once
 
+#include "../cases/attention_problem.h"
 #include "../run/kernel_launch.h"
-#include "attention_problem.h"
 
 namespace course {
 

@@ -1,6 +1,7 @@
 // The definitions for pooling_problem.h.
 #pragma once
 
+#include "../cases/shape_flags.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/graph.h"
 #include "../cudnn/pooling.h"
@@ -8,7 +9,6 @@
 #include "../run/dump_attributes.h"
 #include "../run/tuned_plan.h"
 #include "pooling_problem.h"
-#include "shape_flags.h"
 
 namespace course {
 

@@ -1,8 +1,8 @@
 // --sweep for lesson 10: seeded random poolings, forward and backward, through the library's steps.
 #pragma once
 
+#include "../cases/sweep_tally.h"
 #include "pooling_problem.h"
-#include "sweep_tally.h"
 
 namespace course {
 

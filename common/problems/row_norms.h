@@ -1,10 +1,10 @@
 // Lesson 14's layer norm and RMS norm: their tensors and flags, and what it dumps and tabulates.
 #pragma once
 
+#include "../cases/shape_flags.h"
 #include "../reference/norms.h"
 #include "../run/bound_plan.h"
 #include "../support/table.h"
-#include "shape_flags.h"
 
 namespace course {
 

@@ -2,12 +2,12 @@
 // in memory between them. Lesson 16 falls back on this.
 #pragma once
 
+#include "../cases/attention_limits.h"
+#include "../cases/attention_problem.h"
 #include "../cudnn/matmul.h"
 #include "../cudnn/scalar.h"
 #include "../cudnn/softmax.h"
 #include "../run/bound_plan.h"
-#include "attention_limits.h"
-#include "attention_problem.h"
 
 namespace course {
 

@@ -1,7 +1,7 @@
 // The sizes of a MobileNet block and of a U-Net step, from the command line.
 #pragma once
 
-#include "shape_flags.h"
+#include "../cases/shape_flags.h"
 
 namespace course {
 

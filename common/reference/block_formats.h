@@ -1,8 +1,8 @@
 // Formats with one scale for each block of values, and how real values are rounded to them.
 #pragma once
 
+#include "../cudnn/core/array.h"
 #include "../cudnn/core/number_type.h"
-#include "../support/array.h"
 
 namespace course {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../cudnn/core/number_type.h"
-#include "../support/parallel.h"
+#include "../cudnn/core/parallel.h"
 #include "../support/text.h"
 #include "sample.h"
 
@@ -52,6 +52,12 @@ Expected plus(Expected expected, const Array& addend);
 
 // ReLU rounds nothing and never moves two numbers further apart, so the error carries over.
 Expected relu(Expected expected);
+
+// For a reference whose input is an earlier step's output, and so varies by GPU.
+inline Expected ofResults(Expected expected) {
+  expected.fromResults = true;
+  return expected;
+}
 
 }  // namespace course
 

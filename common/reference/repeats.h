@@ -6,7 +6,7 @@
 #include <cmath>
 #include <functional>
 
-#include "../support/array.h"
+#include "../cudnn/core/array.h"
 
 namespace course {
 

@@ -1,7 +1,7 @@
 // The first convolution, rewritten over more channels: tensor cores do badly on three.
 #pragma once
 
-#include "../support/array.h"
+#include "../cudnn/core/array.h"
 #include "kernels.h"
 
 namespace course::resnet {

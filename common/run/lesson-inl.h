@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
+#include "../cudnn/replay.h"
 #include "lesson.h"
 
 namespace course {
@@ -19,17 +20,33 @@ COURSE_INLINE void Lesson::needs(int capability, const std::string& what) const 
                        capability % 10));
 }
 
+COURSE_INLINE const Target& Lesson::target() {
+  if (target_) return *target_;
+  const Hooks hooks = {.allocate = std::bind_front(&Lesson::buffer, this),
+                       .replay = std::bind_front(&Lesson::replay, this),
+                       .beforeTuning = takeGpuAlone};
+  return target_.emplace(gpu_.stream(), gpu_.profileJson(), hooks);
+}
+
 COURSE_INLINE std::shared_ptr<Buffer> Lesson::buffer(const std::string& name, int64_t bytes) {
-  auto created = std::make_shared<Buffer>(gpu_, name, bytes);
+  const auto stream = gpu_.present() ? Buffer::Stream(gpu_.stream()) : std::nullopt;
+  const auto whole = std::make_shared<Buffer>(name, bytes + 2 * kGuardBytes, stream);
+  whole->fill(Buffer::kNanByte, 0, kGuardBytes);
+  whole->fill(Buffer::kNanByte, kGuardBytes + bytes, kGuardBytes);
   std::erase_if(buffers_, [](const auto& buffer) { return buffer.expired(); });
-  buffers_.push_back(created);
-  return created;
+  buffers_.push_back(whole);
+  return std::make_shared<Buffer>(betweenGuards(whole));
+}
+
+COURSE_INLINE Buffer Lesson::betweenGuards(const std::shared_ptr<Buffer>& whole) {
+  const std::shared_ptr<void> inside(whole, whole->data(kGuardBytes));
+  return {whole->name(), inside, whole->bytes() - 2 * kGuardBytes, whole->stream()};
 }
 
 COURSE_INLINE DeviceTensor Lesson::output(const std::string& name, cudnnDataType_t type,
                                           const Layout& layout) {
   const auto memory = buffer(name, layout.span() * numberType(type).bytes);
-  memory->fillWithNan(0, memory->bytes());
+  memory->fillWithNan();
   return {name, memory, type, layout};
 }
 
@@ -42,16 +59,21 @@ COURSE_INLINE DeviceTensor Lesson::input(const std::string& name, cudnnDataType_
 }
 
 COURSE_INLINE void Lesson::replay(cudnnBackendDescriptor_t plan, cudnnBackendDescriptor_t pack) {
-  replayed_ = replayRecordedGraph(plan, pack, liveBuffers());
+  std::vector<Buffer> memory;
+  for (const auto& whole : liveBuffers()) memory.push_back(betweenGuards(whole));
+  replayed_ = replayRecordedGraph(plan, pack, memory);
   printOnce(replayed_ ? "no kernel ran: PyTorch replays the recorded graph in float64"
                       : "no kernel ran: `make run` would replay the graph in PyTorch");
 }
 
 COURSE_INLINE void Lesson::checkGuards() const {
   if (gpu_.present()) COURSE_CHECK(cudaStreamSynchronize(gpu_.stream()));
-  for (const auto& buffer : liveBuffers()) {
-    if (buffer->guardsIntact()) continue;
-    throw std::runtime_error("something wrote outside the buffer of " + buffer->name());
+  const std::vector<std::byte> intact(kGuardBytes, Buffer::kNanByte);
+  for (const auto& whole : liveBuffers()) {
+    for (const int64_t guard : {int64_t{0}, whole->bytes() - kGuardBytes}) {
+      if (whole->read(guard, kGuardBytes) == intact) continue;
+      throw std::runtime_error("something wrote outside the buffer of " + whole->name());
+    }
   }
 }
 
@@ -98,6 +120,7 @@ COURSE_INLINE void Lesson::dump(const std::string& operation, const Attributes& 
 
 COURSE_INLINE std::optional<double> Lesson::time(const std::string& label, const Launch& launch) {
   if (!gpu_.present()) return std::nullopt;
+  takeGpuAlone();
   const double microseconds = restedMicroseconds(gpu_.stream(), launch);
   dump_.addTiming(label, microseconds);
   return microseconds;

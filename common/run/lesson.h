@@ -3,10 +3,12 @@
 
 #include <set>
 
+#include "../cudnn/device_tensor.h"
+#include "../cudnn/timing.h"
+#include "../support/stopwatch.h"
 #include "flags.h"
-#include "replay.h"
+#include "gpu.h"
 #include "report.h"
-#include "timing.h"
 
 namespace course {
 
@@ -14,13 +16,17 @@ class Lesson {
  public:
   Lesson(const std::string& name, const std::string& profileName,
          const char* sourceHash = COURSE_SOURCE_HASH);
+  Lesson(const Lesson&) = delete;
 
   const Gpu& gpu() const { return gpu_; }
+
+  // That GPU or its profile. What the library allocates through it has guards too.
+  const Target& target();
 
   // Skips the lesson on an older card. `what` reads like "bf16 needs Ampere".
   void needs(int capability, const std::string& what) const;
 
-  // Guarded memory, such as a workspace.
+  // Memory between two guards full of NaN, so that a stray read spoils the result too.
   std::shared_ptr<Buffer> buffer(const std::string& name, int64_t bytes);
 
   // A tensor full of NaN.
@@ -62,11 +68,17 @@ class Lesson {
   std::pair<Verdict, std::string> finish() const;
 
  private:
+  static constexpr int64_t kGuardBytes = 4096;
+
+  static Buffer betweenGuards(const std::shared_ptr<Buffer>& whole);
+
+  // With their guards.
   std::vector<std::shared_ptr<Buffer>> liveBuffers() const;
 
   void tally(bool held, const std::string& line);
 
   Gpu gpu_;
+  std::optional<Target> target_;
   Dump dump_;
   std::vector<std::weak_ptr<Buffer>> buffers_;
   std::set<std::string> printed_;

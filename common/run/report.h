@@ -2,7 +2,7 @@
 // start with "input", "reference" or "tolerance of", so they hold nothing that depends on the GPU.
 #pragma once
 
-#include "device_tensor.h"
+#include "../cudnn/device_tensor.h"
 #include "dump.h"
 
 namespace course {

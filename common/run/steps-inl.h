@@ -2,24 +2,50 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
+#include "../support/table.h"
 #include "steps.h"
 
 namespace course {
 
-COURSE_INLINE void launchAll(const std::vector<NamedStep>& steps) {
-  for (const NamedStep& step : steps) {
-    const NvtxRange range(step.name.c_str());
+COURSE_INLINE void run(const Lesson& lesson, const Steps& steps) {
+  for (const Step& step : steps) {
+    for (const Step::Operand& output : step.outputs()) output.tensor.fillWithNan();
     step.launch();
+    lesson.checkGuards();
   }
 }
 
-COURSE_INLINE double medianOf(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  return samples.at(samples.size() / 2);
+COURSE_INLINE std::optional<double> timeOf(Lesson& lesson, const std::string& label,
+                                           const Steps& steps) {
+  const auto wasTuned = [](const Step& step) { return step.firstRanked.has_value(); };
+  if (std::ranges::any_of(steps, wasTuned)) {
+    const Steps first = untuned(lesson.target(), steps);
+    lesson.time(label + ", untuned", [&] { first.launch(); });
+  }
+  return lesson.time(label, [&] { steps.launch(); });
 }
 
-COURSE_INLINE std::vector<double> stepMicroseconds(cudaStream_t stream,
-                                                   const std::vector<NamedStep>& steps) {
+COURSE_INLINE Steps untuned(const Target& target, Steps steps) {
+  for (Step& step : steps) {
+    if (const auto first = std::exchange(step.firstRanked, {})) step.bind(target, *first);
+  }
+  return steps;
+}
+
+COURSE_INLINE std::string engineText(const Step& step) {
+  return step.isKernel() ? "own" : std::to_string(step.engine());
+}
+
+COURSE_INLINE void printSteps(Lesson& lesson, const std::string& title, const std::string& label,
+                              const Steps& steps) {
+  Table table(title, {"graph", "engine", "µs"});
+  for (const Step& step : steps)
+    table.add({step.name(), engineText(step), cell(timeOf(lesson, step.name(), step))});
+  table.add({label, "", cell(timeOf(lesson, label, steps))});
+  table.print();
+}
+
+COURSE_INLINE std::vector<double> stepMicroseconds(cudaStream_t stream, const Steps& steps) {
   takeGpuAlone();
   std::vector<std::unique_ptr<CUevent_st, Release<cudaEventDestroy>>> events(steps.size() + 1);
   for (auto& event : events) {
@@ -50,20 +76,6 @@ COURSE_INLINE std::vector<double> stepMicroseconds(cudaStream_t stream,
   std::vector<double> medians(steps.size());
   std::ranges::transform(samples, medians.begin(), medianOf);
   return medians;
-}
-
-COURSE_INLINE IterationTime iterationTime(cudaStream_t stream, const Launch& iteration) {
-  constexpr int kRounds = 9, kIterations = 50;
-  std::vector<double> host, wall;
-  COURSE_CHECK(cudaStreamSynchronize(stream));
-  for (int round = 0; round < kRounds; ++round) {
-    const Stopwatch watch;
-    for (int i = 0; i < kIterations; ++i) iteration();
-    host.push_back(1e3 * watch.milliseconds() / kIterations);
-    COURSE_CHECK(cudaStreamSynchronize(stream));
-    wall.push_back(1e3 * watch.milliseconds() / kIterations);
-  }
-  return {medianOf(host), medianOf(wall)};
 }
 
 }  // namespace course

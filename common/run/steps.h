@@ -1,53 +1,30 @@
-// A sequence of named launches on one stream: shown to a profiler, and timed on both sides.
+// What a lesson does around its steps: it runs them from NaN, and times them.
 #pragma once
 
-// NVTX 3 is only headers, but an nvcc put together from wheels may lack them.
-#if __has_include(<nvtx3/nvToolsExt.h>)
-#include <nvtx3/nvToolsExt.h>
-#define COURSE_HAS_NVTX 1
-#else
-#define COURSE_HAS_NVTX 0
-#endif
-
-#include "timing.h"
+#include "../cudnn/tuner.h"
+#include "lesson.h"
 
 namespace course {
 
-// Names a stretch of host time on a profiler's timeline. With no profiler it does nothing.
-class NvtxRange {
- public:
-  static constexpr bool kAvailable = COURSE_HAS_NVTX;
+// Starts from outputs full of NaN, and waits for the end: this is what to check.
+void run(const Lesson& lesson, const Steps& steps);
 
-#if COURSE_HAS_NVTX
-  explicit NvtxRange(const char* name) { nvtxRangePushA(name); }
-  ~NvtxRange() { nvtxRangePop(); }
-#else
-  explicit NvtxRange(const char* /*name*/) {}
-#endif
-  NvtxRange(const NvtxRange&) = delete;
-  NvtxRange& operator=(const NvtxRange&) = delete;
-};
+// Of the steps together. If any was tuned, it also records "<label>, untuned" for `make bench`.
+std::optional<double> timeOf(Lesson& lesson, const std::string& label, const Steps& steps);
 
-struct NamedStep {
-  std::string name;
-  Launch launch;
-};
+// The same steps on the plans that the tuner started from.
+Steps untuned(const Target& target, Steps steps);
 
-void launchAll(const std::vector<NamedStep>& steps);
+// For a table: the engine's index, or "own" for a kernel.
+std::string engineText(const Step& step);
 
-double medianOf(std::vector<double> samples);
+// A table of the steps' engines and times, and of their time together under `label`.
+void printSteps(Lesson& lesson, const std::string& title, const std::string& label,
+                const Steps& steps);
 
 // Each step's median time in its place in the sequence. The events are captured with the steps, so
 // the GPU never waits for the host between two of them. The steps must have run once.
-std::vector<double> stepMicroseconds(cudaStream_t stream, const std::vector<NamedStep>& steps);
-
-struct IterationTime {
-  double host;  // microseconds for which the launching thread is busy
-  double wall;  // microseconds until the GPU has finished too
-};
-
-// Rounds are short, because a launch blocks once CUDA's queue is full, and would time the GPU.
-IterationTime iterationTime(cudaStream_t stream, const Launch& iteration);
+std::vector<double> stepMicroseconds(cudaStream_t stream, const Steps& steps);
 
 }  // namespace course
 

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "array.h"
+#include "../cudnn/core/array.h"
 
 namespace course {
 

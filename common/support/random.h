@@ -1,7 +1,7 @@
 // Inputs that are the same on every machine.
 #pragma once
 
-#include "array.h"
+#include "../cudnn/core/array.h"
 
 namespace course {
 

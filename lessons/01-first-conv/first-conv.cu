@@ -9,7 +9,7 @@
 //
 // The headers below hold the harness only (flags, memory, files). No cuDNN call is hidden.
 
-#include "../../common/problems/shape_flags.h"
+#include "../../common/cases/shape_flags.h"
 #include "../../common/reference/dot_products.h"
 #include "../../common/run/dump_attributes.h"
 #include "../../common/run/lesson.h"

@@ -7,7 +7,7 @@
 
 #include <numeric>
 
-#include "../../common/problems/convolution_memory.h"
+#include "../../common/cases/shape_flags.h"
 #include "../../common/reference/convolution.h"
 #include "../../common/run/dump_attributes.h"
 #include "../../common/run/lesson.h"

@@ -3,11 +3,11 @@
 // Builds on lesson 02, whose wrapper and walk now come from common/. New here: the three heuristic
 // modes, knobs, behaviour notes, asking an engine directly, and a configuration made by hand.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/refusal_log.h"
 #include "../../common/cudnn/tensor.h"
-#include "../../common/problems/convolution_memory.h"
 #include "../../common/problems/engine_tables.h"
 #include "../../common/problems/faulty_engines.h"
 #include "../../common/problems/filter_sweep.h"

@@ -3,10 +3,10 @@
 // Builds on lesson 03. New here: 16-bit storage with fp32 accumulation, TF32, and the error bound
 // that the other lessons take from withinBound(), derived term by term.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/tensor.h"
-#include "../../common/problems/convolution_memory.h"
 #include "../../common/problems/direct_convolution.h"
 #include "../../common/reference/convolution.h"
 #include "../../common/run/bound_plan.h"

@@ -3,24 +3,22 @@
 // Builds on lesson 04. New here: graphs of several operations, virtual tensors, pointwise
 // operations with broadcasting, and what to do when the fused graph is refused.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
-#include "../../common/cudnn/graph.h"
-#include "../../common/cudnn/tensor.h"
-#include "../../common/problems/convolution_memory.h"
-#include "../../common/problems/fused_layer.h"
 #include "../../common/reference/convolution.h"
-#include "../../common/run/bound_plan.h"
+#include "../../common/run/dump_attributes.h"
+#include "../../common/run/steps.h"
+#include "../../common/support/table.h"
 
 using namespace course;
-using namespace course::fused_layer;
 
 namespace {
 
-// ---- New descriptors; they move to common/cudnn/pointwise.h ----
+// ---- New descriptors; later lessons have them as step.edge and in common/cudnn/pointwise.h ----
 
 // A virtual tensor has a UID but never gets an address: it lives in the kernel's registers.
-Descriptor virtualTensor(int64_t uid, cudnnDataType_t type, const Layout& layout) {
-  Descriptor result = unfinishedTensor(uid, type, layout);
+Descriptor edge(int64_t uid, const Layout& layout) {
+  Descriptor result = unfinishedTensor(uid, CUDNN_DATA_FLOAT, layout);
   result.set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, true);
   result.finalize();
   return result;
@@ -66,14 +64,15 @@ struct Options {
   bool readersProblem;  // cuDNN fuses the default one, so a refusal of that is a failure
 };
 
-// Describes a tensor in memory, and lists it for the variant pack under the same UID.
-Descriptor addTensor(std::vector<BoundTensor>& list, int64_t uid, const DeviceTensor& memory) {
-  list.push_back({uid, memory});
-  return tensor(uid, memory.type(), memory.layout());
-}
+// y = relu(conv(x, w) + z + b), where the residual z may be absent.
+struct Layer {
+  ConvolutionShape shape;
+  DeviceTensor x, w, b, y;
+  std::optional<DeviceTensor> z = {};
+};
 
 // The bound follows the data: each trip through memory adds a rounding.
-Expected expectedOf(const Layer& layer, const Path& path, bool onSigns = false) {
+Expected expectedOf(const Layer& layer, const Steps& path, bool onSigns = false) {
   const cudnnDataType_t type = layer.y.type();
   const auto passedOn = [&](const Expected& value) {
     return path.size() > 1 ? storedAs(type, value) : value;
@@ -84,92 +83,119 @@ Expected expectedOf(const Layer& layer, const Path& path, bool onSigns = false) 
   return relu(passedOn(plus(sum, layer.b.read())));
 }
 
-Path runFused(Lesson& lesson, const Target& target, const std::string& name, const Layer& layer) {
+void dumpLayer(Lesson& lesson, const Layer& layer, const Checked& checked) {
+  const Array x = layer.x.read(), w = layer.w.read(), b = layer.b.read();
+  const Array z = layer.z ? layer.z->read() : Array();
+  std::vector<DumpedInput> inputs = {{"x", x}, {"w", w}, {"bias", b}};
+  if (layer.z) inputs.push_back({"residual", z});
+  lesson.dump("convolution_bias_relu", attributesOf(layer.shape), inputs, {{"y", checked}});
+}
+
+Step runFused(Lesson& lesson, const std::string& name, const Layer& layer) {
+  const Target& target = lesson.target();
+
   // 1. Tensors. Those in memory have an address to bind later. The virtual ones have none, so fp32
   // is free for them, and nothing is rounded to 16 bits until y.
-  std::vector<BoundTensor> inputs, outputs;
-  const Descriptor x = addTensor(inputs, 'x', layer.x);   // (N, C, H, W)
-  const Descriptor w = addTensor(inputs, 'w', layer.w);   // (K, C, R, S)
-  const Descriptor b = addTensor(inputs, 'b', layer.b);   // (1, K, 1, 1)
-  const Descriptor y = addTensor(outputs, 'y', layer.y);  // (N, K, P, Q), like the virtual ones
-  Descriptor sum = virtualTensor('s', CUDNN_DATA_FLOAT, layer.y.layout());
-  const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, layer.y.layout());
+  Step step(name);
+  const Descriptor x = step.reads('x', layer.x);   // (N, C, H, W)
+  const Descriptor w = step.reads('w', layer.w);   // (K, C, R, S)
+  const Descriptor b = step.reads('b', layer.b);   // (1, K, 1, 1)
+  const Descriptor y = step.writes('y', layer.y);  // (N, K, P, Q), like the virtual ones
+  Descriptor sum = edge('s', layer.y.layout());
+  const Descriptor biased = edge('t', layer.y.layout());
 
   // 2. Operations. There is no "connect" call: sharing a tensor's UID is the edge.
-  std::vector<Descriptor> operations = {
-      convolutionForward(convolutionMath(layer.shape), x, w, sum)};
+  step.add(convolutionForward(convolutionMath(layer.shape), x, w, sum));
   if (layer.z) {  // residual, then bias: the order that the precompiled engines know
-    const Descriptor z = addTensor(inputs, 'z', *layer.z);
-    const Descriptor withResidual = virtualTensor('r', CUDNN_DATA_FLOAT, layer.y.layout());
-    operations.push_back(pointwise(CUDNN_POINTWISE_ADD, sum, z, withResidual));
+    const Descriptor withResidual = edge('r', layer.y.layout());
+    step.add(pointwise(CUDNN_POINTWISE_ADD, sum, step.reads('z', *layer.z), withResidual));
     sum = withResidual;
   }
-  operations.push_back(pointwise(CUDNN_POINTWISE_ADD, sum, b, biased));
-  operations.push_back(pointwise(CUDNN_POINTWISE_RELU_FWD, biased, y));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, sum, b, biased));
+  step.add(pointwise(CUDNN_POINTWISE_RELU_FWD, biased, y));
 
-  // 3. Nothing asks the heuristics for fusion: an engine takes the whole graph or none of it.
-  // 4. The first that does gives the plan. If none does, this throws NoEngine.
-  const Plan plan = firstPlan(target, operationGraph(target, operations));
+  // 3. Nothing asks the heuristics for fusion: an engine takes the whole graph or none of it. If
+  // none does, this throws NoEngine.
+  const Plan plan = firstPlan(target, step.graph(target));
 
-  // 5. The variant pack leaves the virtual tensors out.
-  const BoundPlan fused(lesson, target, plan, inputs, outputs);
-  fused.run();
+  // 4. The workspace, and a variant pack that leaves the virtual tensors out.
+  step.bind(target, plan);
+
+  // 5. Execute.
+  run(lesson, step);
 
   // 6. Only y can be checked: nothing else reaches memory.
-  const Checked checked = lesson.check(name, layer.y, expectedOf(layer, {fused}));
+  const Checked checked = lesson.check(name, layer.y, expectedOf(layer, step));
 
   // 7. Dump.
   dumpLayer(lesson, layer, checked);
-  return {fused};
+  return step;
 }
 
 // One graph for each operation. Now every intermediate is real: written to memory, and read back.
-Path unfusedPath(Lesson& lesson, const Target& target, const Layer& layer) {
-  Path path;
-  std::vector<BoundTensor> inputs, outputs;
-  const auto addGraph = [&](const Descriptor& operation) {
-    const Plan plan = firstPlan(target, operationGraph(target, {operation}));
-    // The next graph starts with empty lists: UIDs need only be unique within a graph.
-    path.emplace_back(lesson, target, plan, std::exchange(inputs, {}), std::exchange(outputs, {}));
-  };
-
+// UIDs need only be unique within a graph.
+Steps unfusedPath(Lesson& lesson, const Layer& layer) {
   DeviceTensor sum = lesson.output("intermediate", layer.y.type(), layer.y.layout());
-  addGraph(convolutionForward(convolutionMath(layer.shape), addTensor(inputs, 'x', layer.x),
-                              addTensor(inputs, 'w', layer.w), addTensor(outputs, 'y', sum)));
+  Step convolve("convolution");
+  const Descriptor x = convolve.reads('x', layer.x), w = convolve.reads('w', layer.w);
+  convolve.add(convolutionForward(convolutionMath(layer.shape), x, w, convolve.writes('y', sum)));
+  Steps path = convolve;
+
   for (const auto& addend : {layer.z, std::optional(layer.b)}) {
     if (!addend) continue;
     const DeviceTensor next = lesson.output("intermediate", sum.type(), sum.layout());
-    addGraph(pointwise(CUDNN_POINTWISE_ADD, addTensor(inputs, 'x', sum),
-                       addTensor(inputs, 'b', *addend), addTensor(outputs, 'y', next)));
+    Step& add = path.emplace_back("add " + addend->name());
+    add.add(pointwise(CUDNN_POINTWISE_ADD, add.reads('x', sum), add.reads('b', *addend),
+                      add.writes('y', next)));
     sum = next;
   }
-  addGraph(pointwise(CUDNN_POINTWISE_RELU_FWD, addTensor(inputs, 'x', sum),
-                     addTensor(outputs, 'y', layer.y)));
-  return path;
+  Step& last = path.emplace_back("ReLU");
+  last.add(pointwise(CUDNN_POINTWISE_RELU_FWD, last.reads('x', sum), last.writes('y', layer.y)));
+  return planned(lesson.target(), path);  // steps 3 and 4 for each
 }
 
-void runAndCheck(Lesson& lesson, const std::string& name, const Layer& layer, const Path& path,
+void runAndCheck(Lesson& lesson, const std::string& name, const Layer& layer, const Steps& path,
                  bool onSigns = false) {
-  for (const BoundPlan& graph : path) graph.run();
+  run(lesson, path);
   dumpLayer(lesson, layer, lesson.check(name, layer.y, expectedOf(layer, path, onSigns)));
+}
+
+// A pointwise operation does almost no arithmetic, so its cost is its traffic. The bias is too
+// small to count.
+void printWork(const Layer& layer) {
+  const int64_t bytes = layer.x.bytes() + layer.w.bytes() + layer.y.bytes();
+  const int64_t extra = 2 * 2 * layer.y.bytes();  // two intermediates, each written and read
+  const double flops = layer.shape.flops();
+  std::printf("work: %.0f FLOP; fused, %ld bytes (%.0f FLOP a byte); unfused, %ld more (%.0f)\n",
+              flops, bytes, flops / double(bytes), extra, flops / double(bytes + extra));
+}
+
+Table::Row timeRow(Lesson& lesson, const std::string& name, const Steps& path) {
+  std::vector<std::string> engines;
+  for (const Step& step : path) engines.push_back(engineText(step));
+  return {name, std::to_string(path.size()), joined(engines, " "),
+          cell(timeOf(lesson, name, path))};
 }
 
 void walk(Lesson& lesson, const Options& options) {
   const auto& [shape, type, unfusedOnly, readersProblem] = options;
   if (type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  const Layer plain = randomLayer(lesson, shape, type);
+  const Layer plain = {.shape = shape,
+                       .x = lesson.input("x", type, nhwc(shape.x), uniform(shape.x, kInputSeed)),
+                       .w = lesson.input("w", type, nhwc(shape.w), uniform(shape.w, kWeightSeed)),
+                       .b = lesson.input("b", type, nhwc(shape.bias()), uniform(shape.bias(), 1)),
+                       .y = lesson.output("y", type, nhwc(shape.y()))};
   Layer residual = plain;
   residual.z = lesson.input("z", type, nhwc(shape.y()), uniform(shape.y(), 2));
   printWork(plain);
 
   Table table("Fused against unfused", {"path", "graphs", "engines", "µs"});
-  std::optional<Path> fused;
+  std::optional<Step> fused;
   for (const Layer& layer : {plain, residual}) {
     const std::string form = layer.z ? " with residual" : "";
     fused.reset();
     try {
-      if (!unfusedOnly) fused = runFused(lesson, target, "fused" + form, layer);
+      if (!unfusedOnly) fused = runFused(lesson, "fused" + form, layer);
     } catch (const NoEngine& refusal) {  // the layer must still run
       if (!readersProblem) throw;
       std::printf("fused%s: refused, so only the unfused path runs: %s\n", form.c_str(),
@@ -177,7 +203,7 @@ void walk(Lesson& lesson, const Options& options) {
     }
     if (fused) table.add(timeRow(lesson, "fused" + form, *fused));
     std::printf("unfused%s: planning one graph for each operation\n", form.c_str());
-    const Path unfused = unfusedPath(lesson, target, layer);
+    const Steps unfused = unfusedPath(lesson, layer);
     runAndCheck(lesson, "unfused" + form, layer, unfused);
     table.add(timeRow(lesson, "unfused" + form, unfused));
   }

@@ -4,11 +4,11 @@
 // and the care that it needs inside a running program. The loop is common/cudnn/autotune.h; what a
 // trial may touch, and when to believe its result, is decided here.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/finals.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/pointwise.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/problems/tuning_layer.h"
 #include "../../common/run/describe.h"
 

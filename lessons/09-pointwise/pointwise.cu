@@ -3,9 +3,9 @@
 // Builds on lessons 05 and 08. New here: graphs with no convolution in them, a backward activation,
 // scalars passed by value, and a graph that cuDNN 9.19 accepts and still gets wrong.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/softmax.h"
 #include "../../common/problems/pointwise_cases.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/problems/softmax_run.h"
 #include "../../common/reference/activations.h"
 #include "../../common/reference/softmax.h"

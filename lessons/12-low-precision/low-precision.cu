@@ -3,13 +3,13 @@
 // Builds on lessons 04, 08 and 11. New here: 8-bit tensors, the int32 and fast fp8 accumulators,
 // and scaling as ordinary operations of the graph.
 
+#include "../../common/cases/matmul_problem.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/matmul.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/reduction.h"
 #include "../../common/problems/fp8_product.h"
-#include "../../common/problems/matmul_problem.h"
 #include "../../common/reference/convolution.h"
 #include "../../common/run/dump_attributes.h"
 #include "../../common/run/operands.h"

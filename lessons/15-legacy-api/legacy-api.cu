@@ -3,11 +3,11 @@
 // Builds on lessons 06, 09 and 10. New here: the fixed-function calls that older code is full of.
 // Each problem is solved both ways, judged by one reference, and timed.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/pooling.h"
 #include "../../common/cudnn/softmax.h"
 #include "../../common/problems/legacy_algorithms.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/problems/side_by_side.h"
 #include "../../common/reference/activations.h"
 #include "../../common/reference/convolution.h"

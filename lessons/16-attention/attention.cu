@@ -5,8 +5,8 @@
 
 #include <bit>
 
+#include "../../common/cases/attention_limits.h"
 #include "../../common/cudnn/graph.h"
-#include "../../common/problems/attention_limits.h"
 #include "../../common/problems/attention_memory.h"
 #include "../../common/problems/attention_trials.h"
 #include "../../common/problems/plain_attention.h"

@@ -3,11 +3,11 @@
 // Builds on lesson 16. New here: attention spelled out in matmuls, reductions and pointwise
 // operations, which one engine matches as a whole; masks made from indices; the statistics.
 
+#include "../../common/cases/attention_limits.h"
 #include "../../common/cudnn/attention_masks.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/reduction.h"
 #include "../../common/problems/attention_case_flags.h"
-#include "../../common/problems/attention_limits.h"
 #include "../../common/problems/attention_sweep.h"
 #include "../../common/problems/attention_trials.h"
 #include "../../common/problems/plain_attention.h"

@@ -6,11 +6,11 @@
 #include <bit>
 #include <numeric>
 
+#include "../../common/cases/attention_limits.h"
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/attention.h"
 #include "../../common/cudnn/graph.h"
-#include "../../common/problems/attention_limits.h"
 #include "../../common/problems/kv_cache.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/run/dump_attributes.h"
 #include "../../common/run/wiring.h"
 #include "../../common/support/table.h"

@@ -3,6 +3,7 @@
 // Builds on lessons 08 and 18. New here: the NONDETERMINISTIC note, comparing runs bit for bit,
 // and one policy that holds everything which decides a graph's plan.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/attention_backward.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/convolution_backward.h"
@@ -10,7 +11,6 @@
 #include "../../common/cudnn/plan_policy.h"
 #include "../../common/problems/attention_backward_inputs.h"
 #include "../../common/problems/repeated_runs.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/reference/attention_gradients.h"
 #include "../../common/reference/convolution_gradients.h"
 #include "../../common/run/describe.h"

@@ -5,12 +5,12 @@
 
 #include <future>
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/plan_cache.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/problems/restart.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/support/second_process.h"
 
 using namespace course;

@@ -3,11 +3,11 @@
 // Builds on lesson 11. New here: padding to buckets, dynamic-shape graphs, the kernel
 // cache, and warming up so that no request waits for the compiler.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/matmul.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/problems/request_server.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/reference/matmul.h"
 #include "../../common/run/describe.h"
 

@@ -3,6 +3,7 @@
 // Builds on lessons 05 and 10. New here: stream capture, with a kernel of our own between cuDNN's
 // and one workspace for all plans, and the calls with which cuDNN fills in a CUDA graph itself.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/plan_policy.h"
@@ -11,7 +12,6 @@
 #include "../../common/cudnn/shared_workspace.h"
 #include "../../common/problems/bias_step.h"
 #include "../../common/problems/graph_against_steps.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/run/describe.h"
 #include "../../common/run/tuned_plan.h"
 

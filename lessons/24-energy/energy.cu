@@ -3,11 +3,11 @@
 // Builds on lesson 06. New here: NVML's energy counter, a measuring window aligned with the
 // counter's updates, and a rule that gives up speed only for a saving that is surely there.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/confirmed_trials.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/energy_choice.h"
 #include "../../common/cudnn/graph.h"
-#include "../../common/problems/shape_flags.h"
 #include "../../common/reference/convolution.h"
 #include "../../common/run/describe.h"
 #include "../../common/run/dump_attributes.h"

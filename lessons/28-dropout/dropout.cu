@@ -5,8 +5,8 @@
 
 #include "../../common/cudnn/attention.h"
 #include "../../common/cudnn/attention_backward_stages.h"
+#include "../../common/cudnn/descriptor.h"
 #include "../../common/cudnn/graph.h"
-#include "../../common/cudnn/more_type_tags.h"
 #include "../../common/problems/dropout_layer.h"
 #include "../../common/support/table.h"
 

@@ -3,9 +3,9 @@
 // Builds on lesson 11. New here: the grouped matmul, whose groups are data and not shapes, and
 // tokens that the kernel gathers by itself.
 
+#include "../../common/cudnn/descriptor.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/matmul.h"
-#include "../../common/cudnn/more_type_tags.h"
 #include "../../common/problems/expert_layer.h"
 #include "../../common/run/tuned_plan.h"
 #include "../../common/run/wiring.h"

@@ -3,6 +3,7 @@
 // Builds on lessons 07 to 10 and 14. New here: hardswish from four operations, and nearest
 // upsampling and group norm, which cuDNN 9.19 has names for but no engine.
 
+#include "../../common/cases/refusal.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/convolution_backward.h"
 #include "../../common/cudnn/norm.h"
@@ -10,7 +11,6 @@
 #include "../../common/cudnn/pointwise_parameters.h"
 #include "../../common/cudnn/pooling.h"
 #include "../../common/problems/mobile_block.h"
-#include "../../common/problems/refusal.h"
 #include "../../common/problems/unet_step.h"
 
 using namespace course;

@@ -53,6 +53,11 @@ class Lesson:
     def headline(self) -> str:
         return headline_of(self.source)
 
+    def for_a_copy(self, text: str) -> str:
+        """Source that finds the lesson's own headers from any folder two levels down."""
+        own_header = re.compile(r'^#include "(?!\.\./)', re.MULTILINE)
+        return own_header.sub(f'#include "../../lessons/{self.name}/', text)
+
     def recorded_runs(self) -> dict[str, list[str]]:
         """Arguments by transcript name: the default run, and each `name: flags` in runs.txt."""
         runs: dict[str, list[str]] = {self.name: []}

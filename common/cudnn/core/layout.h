@@ -32,7 +32,18 @@ struct Layout {
     for (size_t axis = 0; axis < dims.size(); ++axis) last += (dims[axis] - 1) * strides[axis];
     return last + 1;
   }
+
+  bool operator==(const Layout&) const = default;
 };
+
+// Whether each element lies at the same offset in both. The stride of an axis of size 1 is unused.
+inline bool sameOrder(const Layout& a, const Layout& b) {
+  if (a.dims != b.dims) return false;
+  for (size_t axis = 0; axis < a.dims.size(); ++axis) {
+    if (a.dims[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return true;
+}
 
 // Row-major with no gaps. For four dimensions this is NCHW.
 inline Layout packed(const Dims& dims) {

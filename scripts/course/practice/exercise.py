@@ -36,7 +36,8 @@ class Exercise(Task):
         return Exercise(lesson, task, caught_by, solved_by, needs_gpu, diff, nudges)
 
     def hints(self) -> list[str]:
-        broken, sound = self.broken_source(), paths.read_text(self.lesson.source)
+        broken = self.broken_source()
+        sound = self.lesson.for_a_copy(paths.read_text(self.lesson.source))
         repair = difflib.unified_diff(broken.splitlines(), sound.splitlines(), n=1, lineterm="")
         _, _, *hunks = repair  # without the two files' names
         answer = "\n".join(["The repair, to the file as it was handed out:", *hunks])
@@ -55,7 +56,7 @@ class Exercise(Task):
                     "edited that file, set your changes aside first"
                 )
             source = source.replace(before, after)
-        return source
+        return self.lesson.for_a_copy(source)
 
     @property
     def program(self) -> Program:

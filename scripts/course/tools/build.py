@@ -35,6 +35,8 @@ def _all_rooms_mark() -> Path:
 
 
 def _is_whole(room: Path) -> bool:
+    if room.name in ("problems", "cases", "gpt2", "resnet") or room.parent.name == "lessons":
+        return False
     return room.name in ALWAYS_WHOLE or _all_rooms_mark().exists()
 
 

@@ -10,7 +10,14 @@
 namespace course {
 
 // Calls body(begin, end) on ranges that together cover [0, count). The body must not throw.
-void parallelRanges(int64_t count, const std::function<void(int64_t, int64_t)>& body);
+inline void parallelRanges(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
+  const int64_t workers = std::clamp<int64_t>(std::thread::hardware_concurrency(), 1, 32);
+  const int64_t share = (count + workers - 1) / workers;
+  std::vector<std::jthread> threads;
+  for (int64_t begin = 0; begin < count; begin += share) {
+    threads.emplace_back(body, begin, std::min(count, begin + share));
+  }
+}
 
 template <class Body>
 void parallelFor(int64_t count, const Body& body) {
@@ -20,7 +27,3 @@ void parallelFor(int64_t count, const Body& body) {
 }
 
 }  // namespace course
-
-#ifndef COURSE_COMPILED
-#include "parallel-inl.h"
-#endif

@@ -1,10 +1,17 @@
 // The definitions for device_tensor.h.
 #pragma once
 
-#include "../cudnn/core/inline.h"
+#include "core/inline.h"
 #include "device_tensor.h"
 
 namespace course {
+
+COURSE_INLINE DeviceTensor::DeviceTensor(const Target& target, const std::string& name,
+                                         cudnnDataType_t type, const Layout& layout)
+    : DeviceTensor(name, target.allocate(name, layout.span() * numberType(type).bytes), type,
+                   layout) {
+  buffer_->fill(std::byte{0}, 0, bytes());
+}
 
 COURSE_INLINE DeviceTensor::DeviceTensor(const std::string& name, std::shared_ptr<Buffer> buffer,
                                          cudnnDataType_t type, const Layout& layout,
@@ -22,6 +29,26 @@ COURSE_INLINE DeviceTensor::DeviceTensor(const std::string& name, std::shared_pt
 COURSE_INLINE DeviceTensor DeviceTensor::view(const std::string& name, const Layout& layout,
                                               int64_t offset) const {
   return {name, buffer_, type(), layout, firstByte_ + offset * type_->bytes};
+}
+
+COURSE_INLINE DeviceTensor DeviceTensor::transposed() const {
+  const size_t rank = dims().size();
+  if (rank < 2) throw std::invalid_argument(name_ + " has no two axes to exchange");
+  return view(name_, course::transposed(layout_, rank - 2, rank - 1));
+}
+
+COURSE_INLINE DeviceTensor DeviceTensor::reshaped(const Dims& other) const {
+  if (!sameOrder(layout_, packed(dims())) || elementCount(other) != elementCount(dims())) {
+    throw std::invalid_argument(name_ + " is not a packed tensor with the elements of " +
+                                toString(other));
+  }
+  return view(name_, packed(other));
+}
+
+COURSE_INLINE DeviceTensor DeviceTensor::another(const std::string& name) const {
+  const auto memory = std::make_shared<Buffer>(name, bytes(), buffer_->stream());
+  memory->fill(std::byte{0}, 0, bytes());
+  return {name, memory, type(), layout_};
 }
 
 COURSE_INLINE void DeviceTensor::write(const Array& values) const {
@@ -49,7 +76,7 @@ COURSE_INLINE void DeviceTensor::fillWithNan() const {
   if (hasGaps()) {
     write(Array(dims(), std::nan("")));
   } else {
-    buffer_->fillWithNan(firstByte_, bytes());
+    buffer_->fill(Buffer::kNanByte, firstByte_, bytes());
   }
 }
 

@@ -1,16 +1,21 @@
 // The definitions for timing.h.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
-#include "../cudnn/core/inline.h"
+#include "core/inline.h"
 #include "timing.h"
 
 namespace course {
 
+COURSE_INLINE double medianOf(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples.at(samples.size() / 2);
+}
+
 COURSE_INLINE double eventMicroseconds(cudaStream_t stream, const Launch& launch) {
-  takeGpuAlone();
   const auto recordEvent = [&] {
     cudaEvent_t created = nullptr;
     COURSE_CHECK(cudaEventCreate(&created));
@@ -29,27 +34,15 @@ COURSE_INLINE double eventMicroseconds(cudaStream_t stream, const Launch& launch
   return 1e3 * milliseconds;
 }
 
-COURSE_INLINE CapturedLaunches captureRepeats(cudaStream_t stream, const Launch& launch,
-                                              int repeats) {
-  COURSE_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  std::exception_ptr failure;
-  try {
+COURSE_INLINE GraphInstance captureRepeats(cudaStream_t stream, const Launch& launch, int repeats) {
+  return instantiate(captureGraph(stream, [&] {
     for (int i = 0; i < repeats; ++i) launch();
-  } catch (...) {
-    failure = std::current_exception();  // the stream must leave capture mode either way
-  }
-  cudaGraph_t captured = nullptr;
-  const cudaError_t ended = cudaStreamEndCapture(stream, &captured);
-  const std::unique_ptr<CUgraph_st, Release<cudaGraphDestroy>> graph(captured);
-  if (failure) std::rethrow_exception(failure);
-  checkStatus(ended, "cudaStreamEndCapture");
-  cudaGraphExec_t instance = nullptr;
-  COURSE_CHECK(cudaGraphInstantiate(&instance, captured, 0));
-  return CapturedLaunches(instance);
+  }));
 }
 
 COURSE_INLINE double medianMicroseconds(cudaStream_t stream, const Launch& launch, int samples) {
-  const double rough = eventMicroseconds(stream, launch);  // also the warm-up
+  const double rough = eventMicroseconds(stream, launch);             // also the warm-up
+  if (stream == nullptr || stream == cudaStreamLegacy) return rough;  // it cannot be captured
   const int repeats = int(std::clamp(1000 / rough, 1.0, 50.0));
   if (rough > 10'000) samples = std::min(samples, 3);
   const auto graph = captureRepeats(stream, launch, repeats);
@@ -58,8 +51,7 @@ COURSE_INLINE double medianMicroseconds(cudaStream_t stream, const Launch& launc
     time = eventMicroseconds(stream, [&] { COURSE_CHECK(cudaGraphLaunch(graph.get(), stream)); }) /
            repeats;
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  return medianOf(times);
 }
 
 COURSE_INLINE double restedMicroseconds(cudaStream_t stream, const Launch& launch, int samples) {

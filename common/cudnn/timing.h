@@ -1,23 +1,17 @@
 // Times work on the GPU. docs/performance.md describes the method.
 #pragma once
 
-#include <algorithm>
-#include <functional>
-#include <memory>
 #include <vector>
 
-#include "../cudnn/core/status.h"
-#include "../support/stopwatch.h"
+#include "core/capture.h"
 
 namespace course {
 
-using Launch = std::function<void()>;
+double medianOf(std::vector<double> samples);
 
 double eventMicroseconds(cudaStream_t stream, const Launch& launch);
 
-using CapturedLaunches = std::unique_ptr<CUgraphExec_st, Release<cudaGraphExecDestroy>>;
-
-CapturedLaunches captureRepeats(cudaStream_t stream, const Launch& launch, int repeats);
+GraphInstance captureRepeats(cudaStream_t stream, const Launch& launch, int repeats);
 
 // The median time of one launch. A cudnnBackendExecute costs the host more than a small kernel
 // takes, so about a millisecond's worth of launches is captured in a CUDA graph and replayed.

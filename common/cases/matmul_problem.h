@@ -15,10 +15,6 @@ struct MatmulForm {
   bool sharesB() const { return a.dims[0] != b.dims[0]; }
 };
 
-// A matmul engine either compiles a kernel or calls cuBLASLt. The note CUBLASLT_DEPENDENCY says so
-// outright, but only since cuDNN 9.15.
-bool isCublasLt(const EngineConfig& config);
-
 // For a table: "0 (cuBLASLt)".
 std::string matmulEngineOf(const Plan& plan);
 

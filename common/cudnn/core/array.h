@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "../cudnn/core/layout.h"
+#include "layout.h"
 
 namespace course {
 

@@ -1,16 +1,20 @@
-// A buffer read and written as a tensor of some type and layout. It knows nothing of descriptors.
+// Memory read and written as a tensor of some type and layout. It knows nothing of descriptors.
 #pragma once
 
-#include "../cudnn/core/number_type.h"
-#include "../support/array.h"
-#include "../support/parallel.h"
-#include "buffer.h"
+#include "core/array.h"
+#include "core/number_type.h"
+#include "core/parallel.h"
+#include "target.h"
 
 namespace course {
 
 // Copies share the memory.
 class DeviceTensor {
  public:
+  // New memory, full of zeros.
+  DeviceTensor(const Target& target, const std::string& name, cudnnDataType_t type,
+               const Layout& layout);
+
   DeviceTensor(const std::string& name, std::shared_ptr<Buffer> buffer, cudnnDataType_t type,
                const Layout& layout, int64_t firstByte = 0);
 
@@ -20,9 +24,19 @@ class DeviceTensor {
   const Dims& dims() const { return layout_.dims; }
   int64_t bytes() const { return layout_.span() * type_->bytes; }
   void* data() const { return buffer_->data(firstByte_); }
+  const Buffer& buffer() const { return *buffer_; }
 
   // Another tensor over the same memory, starting `offset` elements in.
   DeviceTensor view(const std::string& name, const Layout& layout, int64_t offset = 0) const;
+
+  // A view with the last two axes exchanged.
+  DeviceTensor transposed() const;
+
+  // A view of a packed tensor with other sizes, and as many elements.
+  DeviceTensor reshaped(const Dims& other) const;
+
+  // New memory in the same place, with the same type and layout.
+  DeviceTensor another(const std::string& name) const;
 
   // Rounds the values to the storage type. Gaps in the layout keep their contents.
   void write(const Array& values) const;

@@ -42,6 +42,13 @@ struct MatmulShape {
 // --mnk, for `batch` such products.
 MatmulShape matmulFlags(Flags& flags, const MatmulShape& fallback, int64_t batch = 1);
 
+// Returns `shape`, unless x, w and y at so many bytes an element would not fit in host memory.
+inline ConvolutionShape withinMemory(ConvolutionShape shape, double bytesPerElement) {
+  const int64_t elements = elementCount(shape.x) + elementCount(shape.w) + elementCount(shape.y());
+  requireMemory("--x and --w", double(elements), bytesPerElement);
+  return shape;
+}
+
 }  // namespace course
 
 #ifndef COURSE_COMPILED

@@ -6,10 +6,6 @@
 
 namespace course {
 
-COURSE_INLINE bool isCublasLt(const EngineConfig& config) {
-  return !config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
-}
-
 COURSE_INLINE std::string matmulEngineOf(const Plan& plan) {
   return formatted("%ld (%s)", plan.config.engineIndex,
                    isCublasLt(plan.config) ? "cuBLASLt" : "compiled");
