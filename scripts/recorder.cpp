@@ -191,7 +191,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   return forward(__func__, describe, handle, plan, pack);
 }
 
-// Called by common/run/replay.h. Asks for a replay, then reads and writes this process's memory
+// Called by common/cudnn/replay.h. Asks for a replay, then reads and writes this process's memory
 // for the other side until it is done. Returns why the replay failed, or "".
 const char* courseReplay(void* plan, void* pack, const int64_t* ranges, int64_t count) {
   enum Verb : int64_t { kRead, kWrite, kDone };

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from course import lessons, paths
 from course.practice.exercise import Exercise
 from course.running import runner
 from course.transcripts import comparison, transcript
@@ -54,16 +55,24 @@ def test_unknown_flag_lists_the_flags_of_help(lesson):
 
 
 @every_lesson
-def test_lesson_has_one_main_and_includes_only_common(lesson):
+def test_lesson_has_one_main_and_includes_only_common_and_its_own_headers(lesson):
     text = lesson.source.read_text()
     assert text.startswith(f"// Lesson {lesson.number}: ")
     assert text.count("int main(") == 1
-    assert all(name.startswith("../../common/") for name in re.findall(r'#include "(.*)"', text))
+    for file in lessons.sources_of(lesson.source):
+        assert file.parent == lesson.folder or file.is_relative_to(paths.ROOT / "common")
 
 
 @every_lesson
-def test_one_function_shows_the_seven_steps_in_order(lesson):
+def test_every_header_beside_a_lesson_is_used_by_it(lesson):
+    assert {*lesson.folder.glob("*.h")} <= {*lessons.sources_of(lesson.source)}
+
+
+@every_lesson
+def test_one_function_shows_the_seven_steps_in_order_each_with_its_code(lesson):
     functions = lesson.source.read_text().split("\n}\n")
+    codeless = re.compile(r"^ +// \d\. .*\n(?: +// (?!\d\. ).*\n)*\s*// \d\. ", re.MULTILINE)
+    assert [found for each in functions for found in codeless.findall(each)] == []
     steps = ["".join(re.findall(r"^ +// (\d)\. ", each, re.MULTILINE)) for each in functions]
     assert any(re.search(".*".join("1234567"), each) for each in steps)
 

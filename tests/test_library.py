@@ -54,6 +54,12 @@ def test_the_example_runs_with_a_copy_of_the_folder_from_the_tarball(release):
     assert_builds_and_runs(engine)
 
 
+def test_the_released_example_still_runs(tmp_path):
+    succeeds("tar", "xf", paths.ROOT / "tests/released/engine-example.tar.xz", cwd=tmp_path)
+    configure(tmp_path / "engine", f"-Dcudnn_course_DIR={LIBRARY}")
+    assert_builds_and_runs(tmp_path / "engine")
+
+
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_the_example_runs_with_the_library_fetched_from_git(release):
     for words in (["init", "--initial-branch=main"], ["add", "."], ["commit", "--message=course"]):

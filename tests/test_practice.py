@@ -1,5 +1,6 @@
 """`make challenge`, `make hint` and `make progress`, as a reader types them."""
 
+import json
 import shutil
 import sys
 
@@ -57,13 +58,49 @@ def test_an_exercise_that_needs_a_gpu_does_not_hold_up_a_reader_with_none(course
     assert "make challenge LESSON=05" in last_line(make("progress", folder=course))
 
 
+def outdated(text):
+    return text.replace("common/run/steps.h", "common/run/bound_plan.h")
+
+
+def test_a_released_copy_that_no_longer_builds_is_kept_and_a_new_one_handed_out(course):
+    copy = course / "exercises/05-fusion/fusion.cu"
+    todays = Exercise.of(lessons.find("05")).broken_source()
+    progress = '{"format": 1, "tasks": {"05-fusion exercise": {"state": "solved", "hints": 2}}}'
+    paths.write_text(course / "exercises/progress.json", progress)
+    for notes in ("// first", "// second"):
+        (copy.parent / ".handed-out").unlink(missing_ok=True)  # no release left one
+        paths.write_text(copy, outdated(todays) + notes)
+        done = make("exercise", "LESSON=5", folder=course)
+        assert "no longer builds: it includes bound_plan.h, which is gone" in done.stdout
+        assert (done.returncode, copy.read_text()) == (0, todays)
+    assert (copy.parent / "fusion.old-1.cu").read_text().endswith("// first")
+    assert (copy.parent / "fusion.old-2.cu").read_text().endswith("// second")
+    assert json.loads((course / "exercises/progress.json").read_text()) == json.loads(progress)
+
+
+def test_a_readers_own_error_is_told_from_a_change_of_the_course(course):
+    copy = course / "exercises/05-fusion/fusion.cu"
+    make("exercise", "LESSON=5", folder=course)
+    mistyped = outdated(copy.read_text())
+    copy.write_text(mistyped)
+    assert "does not compile" in last_line(make("exercise", "LESSON=5", folder=course))
+    assert copy.read_text() == mistyped
+
+    original = copy.parent / ".handed-out"
+    original.write_text(original.read_text().replace("step.bind(", "step.oldName("))
+    done = make("exercise", "LESSON=5", folder=course)
+    assert "no longer builds: what it calls in common/ has changed" in done.stdout
+    assert "error" not in done.stdout + done.stderr
+    assert (copy.parent / "fusion.old-1.cu").read_text() == mistyped
+
+
 def test_hints_come_one_at_a_time_for_the_task_in_hand(course):
     assert "make exercise LESSON=05" in last_line(make("hint", "LESSON=5", folder=course))
     make("exercise", "LESSON=5", folder=course)
     for shown in (1, 2, 3, 3):
         printed = make("hint", folder=course).stdout
         assert printed.count("Hint ") == shown
-        assert ("+  operations.push_back" in printed) == (shown == 3)
+        assert ("+  step.add" in printed) == (shown == 3)
 
     make("challenge", "LESSON=5", folder=course)
     printed = make("hint", "LESSON=5", folder=course).stdout

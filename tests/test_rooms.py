@@ -1,5 +1,6 @@
 """Each room of common/ and of scripts/course/ reaches only the rooms below it."""
 
+import collections
 import re
 
 import pytest
@@ -27,7 +28,7 @@ MAY_IMPORT = {
     "replay": ["running"],  # only the record of calls
     "running": ["tools", "operations", "replay"],
     "transcripts": ["running", "tools"],
-    "practice": ["transcripts", "running"],
+    "practice": ["transcripts", "running", "tools"],
     "mutation": ["replay", "running"],
     "imagenet": ["operations", "tools"],
     "gpt2": ["operations", "tools"],
@@ -80,3 +81,31 @@ def test_every_header_is_in_a_room():
 def test_the_library_never_prints_and_references_touch_no_gpu_or_file(room, forbidden):
     for header in (COMMON / room).rglob("*.h"):
         assert not re.search(forbidden, re.sub(r"//.*", "", header.read_text())), header
+
+
+def users_of_common():
+    users = collections.defaultdict(set)
+    for lesson in lessons.every():
+        for file in lessons.sources_of(lesson.source, *lesson.folder.glob("challenge/*.c*")):
+            users[file].add(lesson.name)
+    return users
+
+
+@pytest.mark.parametrize("room", ["run", "cases", "challenge", "gpt2"])
+def test_code_with_one_user_lives_with_that_user(room):
+    users = users_of_common()
+    assert [file.name for file in (COMMON / room).glob("*.h") if len(users[file]) < 2] == []
+
+
+@pytest.mark.parametrize("room", ["support", "reference", "explain"])
+def test_every_header_has_a_user(room):
+    users = users_of_common()
+    assert [file.name for file in (COMMON / room).glob("*.h") if not users[file]] == []
+
+
+def test_from_lesson_03_on_only_a_step_executes_or_replays():
+    by_hand = re.compile(r"cudnnBackendExecute\(|\.replay\(|->replay\(|\.execute\(")
+    folders = [lesson.folder for lesson in lessons.every() if lesson.number >= "03"]
+    for folder in [*folders, COMMON / "cases", COMMON / "challenge", COMMON / "gpt2"]:
+        for file in [*folder.rglob("*.h"), *folder.rglob("*.c[up]*")]:
+            assert not by_hand.search(file.read_text()), file

@@ -59,7 +59,8 @@ function(cudnn_course_add_target headers)
   add_library(cudnn_course_cudnn INTERFACE)
   add_library(cudnn_course::cudnn ALIAS cudnn_course_cudnn)
   target_compile_features(cudnn_course_cudnn INTERFACE cxx_std_20)
-  target_link_libraries(cudnn_course_cudnn INTERFACE ${CMAKE_DL_LIBS})
+  find_package(Threads REQUIRED)
+  target_link_libraries(cudnn_course_cudnn INTERFACE ${CMAKE_DL_LIBS} ${CMAKE_THREAD_LIBS_INIT})
   # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH: the cuDNN that was found is the one that loads.
   target_link_options(cudnn_course_cudnn INTERFACE "LINKER:--disable-new-dtags")
 

@@ -1,43 +1,40 @@
 // engine           runs the layer on the GPU, and checks it
 // engine PROFILE   only plans it, for the card that the file describes
 
-#include <cuda_fp16.h>
-
 #include <cmath>
 #include <fstream>
 #include <iostream>
 #include <iterator>
 
-#include "layer.h"
+#include "cudnn/network.h"
+#include "model.h"
 
 namespace {
 
 const course::ConvolutionShape kShape = {.x = {2, 32, 16, 16}, .w = {32, 32, 3, 3}};
 
-std::shared_ptr<void> filled(const course::Dims& dims, float value) {
-  const std::vector<__half> values(course::elementCount(dims), __half(value));
-  const size_t bytes = values.size() * sizeof(__half);
-  std::shared_ptr<void> memory = course::deviceMemory(int64_t(bytes));
-  COURSE_CHECK(cudaMemcpy(memory.get(), values.data(), bytes, cudaMemcpyHostToDevice));
-  return memory;
+using Stream = std::unique_ptr<CUstream_st, course::Release<cudaStreamDestroy>>;
+
+// The null stream cannot be captured in a CUDA graph.
+Stream newStream() {
+  cudaStream_t created = nullptr;
+  COURSE_CHECK(cudaStreamCreate(&created));
+  return Stream(created);
 }
 
-bool runsRight(const course::Target& target, const course::Plan& plan) {
-  const auto x = filled(kShape.x, 1), w = filled(kShape.w, 1.0F / 512), y = filled(kShape.y(), NAN);
-  const course::ReadyPlan ready =
-      course::makeReady(plan, {{'x', x.get()}, {'w', w.get()}, {'y', y.get()}});
-  ready.execute(target.handle());
+bool runsRight(const Model& model, course::Network& network) {
+  model.x.write(course::Array(kShape.x, 1));
+  model.w.write(course::Array(kShape.w, 1.0 / 512));
+  network.launch();
+  const course::Array results = model.y.read();
 
-  std::vector<__half> results(course::elementCount(kShape.y()));
-  COURSE_CHECK(
-      cudaMemcpy(results.data(), y.get(), results.size() * sizeof(__half), cudaMemcpyDeviceToHost));
   const double expected = std::tanh(double(kShape.productsPerOutput()) / 512);
   const double tolerance = 0x1p-10;  // the fast tanh's error, and the rounding to fp16
   return std::ranges::all_of(
-      results, [&](float result) { return std::abs(result - expected) <= tolerance; });
+      results.values, [&](double result) { return std::abs(result - expected) <= tolerance; });
 }
 
-std::string textOf(const char* path) {
+std::string profileIn(const char* path) {
   std::ifstream file(path);
   if (!file) throw std::runtime_error(std::string("cannot read ") + path);
   return course::GpuProfile({std::istreambuf_iterator<char>(file), {}}).json();
@@ -47,13 +44,16 @@ std::string textOf(const char* path) {
 
 int main(int argc, char** argv) {
   try {
-    const course::Target target(nullptr, argc > 1 ? textOf(argv[1]) : "");
-    const course::Plan plan = planLayer(target, kShape);
-    const bool compiled = plan.config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
-    std::cout << "planned: engine " << plan.config.engineIndex
-              << (compiled ? ", compiled at run time\n" : "\n");
-    if (!target.handle()) return 0;
-    const bool right = runsRight(target, plan);
+    const Stream stream = argc > 1 ? nullptr : newStream();
+    const course::Target target(stream.get(), argc > 1 ? profileIn(argv[1]) : "");
+    const Model model(target, kShape);
+    course::Network network(target, layersOf(model));
+    for (const course::Step& step : network.steps()) {
+      std::cout << "planned: engine " << step.engine()
+                << (step.plan().config.compiles() ? ", compiled at run time\n" : "\n");
+    }
+    if (!target.isGpu()) return 0;
+    const bool right = runsRight(model, network);
     std::cout << (right ? "ran: right\n" : "ran: WRONG\n");
     return right ? 0 : 1;
   } catch (const course::NoEngine& refusal) {

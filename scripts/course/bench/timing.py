@@ -1,4 +1,4 @@
-"""Times PyTorch in the same way as common/run/timing.h times the lessons."""
+"""Times PyTorch in the same way as common/cudnn/timing.h times the lessons."""
 
 import statistics
 from collections.abc import Callable

@@ -2,15 +2,14 @@
 
 from course import paths
 from course.goals.request import Request
-from course.practice import record
+from course.practice import copies, record
 from course.practice.exercise import Exercise
 from course.running import runner
 from course.verdict import Verdict
 
 
 def _hand_out(exercise: Exercise) -> None:
-    record.start(exercise)
-    paths.write_text(exercise.program.source, exercise.broken_source())
+    copies.write_new(exercise)
     print(f"Your copy is {paths.shown(exercise.program.source)}, with one mistake in it.")
     print(exercise.task)
     print(f"`{exercise.command}` now runs and grades it. Delete the file to start over.")
@@ -21,9 +20,16 @@ def main(request: Request) -> int:
     exercise = Exercise.of(request.lesson)
     program = exercise.program
     if not exercise.handed_out:
+        record.start(exercise)
         _hand_out(exercise)
         return 0
     record.take_up(exercise)
+    if why := copies.why_outdated(exercise):
+        kept = copies.set_aside(exercise)
+        print(f"Your copy is of an earlier form of this lesson, and no longer builds: {why}.")
+        print(f"It is kept as {paths.shown(kept)}, and your progress stays.")
+        _hand_out(exercise)
+        return 0
     if exercise.needs_gpu and not runner.uses_gpu(request.args):
         skip = Verdict("SKIP", "this mistake shows only when kernels run, so grading needs a GPU")
         if not request.args:

@@ -27,10 +27,16 @@ def _tidy_commands(request: Request) -> list[list[str]]:
     # These cannot be joined: a lesson writes out functions that the library also has, and a probe
     # may replace some with macros.
     alone = [lesson.source for lesson in request.lessons]
+    own = {lesson.name: sorted(lesson.folder.glob("*-inl.h")) for lesson in request.lessons}
     if not request.named:
         alone += _files("scripts/*.cpp", "tests/**/*.cpp", "examples/*/*.cpp")
     return [
         tidy.command(tidy.joined_headers("definitions", _files("common/**/*-inl.h"))),
+        *(
+            tidy.command(tidy.joined_headers(name, headers))
+            for name, headers in own.items()
+            if headers
+        ),
         tidy.command(tidy.joined_programs("challenges", finished)),
         tidy.command(tidy.joined_programs("handouts", handouts), without="misc-unused-parameters"),
         *(tidy.command(file, without=tidy.SLOWEST_CHECK) for file in alone),
