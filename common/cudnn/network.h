@@ -34,6 +34,9 @@ class Network {
   // a capture of the caller's.
   void launch();
 
+  // The steps one by one, on their streams: what the CUDA graph is captured from.
+  void enqueue() const;
+
   // Each can also be launched alone.
   const Steps& steps() const { return steps_; }
 
@@ -58,7 +61,6 @@ class Network {
   };
 
   void bindAll(const std::vector<std::optional<Plan>>& plans);
-  void enqueue() const;
   bool canCapture() const;
   std::vector<uint64_t> scalarValues() const;
 
