@@ -9,8 +9,9 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
-from course import install, paths
+from course import paths
 from course.imagenet.picture import cropped
+from course.tools import install
 from course.verdict import CourseError
 
 REPOSITORY = "timm/resnet50.a1_in1k"

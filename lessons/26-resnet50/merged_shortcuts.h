@@ -8,6 +8,7 @@
 
 #include "kernels.h"
 #include "model_files.h"
+#include "reshaped_layer.h"
 
 namespace course::resnet {
 
@@ -28,16 +29,22 @@ inline std::vector<std::byte> mergedWeights(const Model& model, const Layer& sho
   return merged;
 }
 
-// The layers without their shortcuts, whose slot now holds the planes. The merged weights are
-// appended to `model`, which then fits both lists.
-inline std::vector<Layer> mergeShortcuts(std::vector<Layer> layers, Model& model) {
+// After the plain weights, so that the model fits the network both with and without --merge.
+inline void appendMergedWeights(Model& model, const std::vector<Layer>& layers) {
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (layers[i].z != kShortcut) continue;
+    const std::vector<std::byte> weights = mergedWeights(model, layers[i - 3], layers[i]);
+    model.weights.insert(model.weights.end(), weights.begin(), weights.end());
+  }
+}
+
+// The layers without their shortcuts, whose slot now holds the planes.
+inline std::vector<Layer> mergeShortcuts(std::vector<Layer> layers) {
+  int64_t weights = weightCount(layers);
   for (size_t i = 0; i < layers.size(); ++i) {
     if (layers[i].z != kShortcut) continue;
     Layer &shortcut = layers[i - 3], &reduce = layers[i - 2], &filtering = layers[i - 1],
           &expand = layers[i];
-    const std::vector<std::byte> weights = mergedWeights(model, shortcut, expand);
-    expand.firstWeight = int64_t(model.weights.size() / sizeof(__half));
-    model.weights.insert(model.weights.end(), weights.begin(), weights.end());
 
     // In the first stage x already has a plane's shape, so it is written there and needs no copy.
     if (shortcut.shape.x == expand.shape.x) layers[i - 4].y = reduce.x = shortcut.x = kShortcut;
@@ -46,6 +53,8 @@ inline std::vector<Layer> mergeShortcuts(std::vector<Layer> layers, Model& model
     expand.x = filtering.y = kShortcut;
     expand.z.reset();
     filtering.plane = expand.merged->copiedPlanes();
+    expand.firstWeight = weights;
+    weights += expand.weightCount();
   }
   std::erase_if(layers, [](const Layer& layer) { return layer.name.ends_with("shortcut"); });
   return layers;
@@ -59,33 +68,23 @@ inline ConvolutionShape overPlanes(const Layer& layer, int64_t images) {
           .w = {layer.shape.w[0], plane[1], rows, 1}};
 }
 
-// Copies the pixels that a shortcut of stride 2 reads. A thread moves eight channels.
-struct CopyToPlanes {
-  const uint4* x;
-  uint4* y;
-  int planes;
-  int pixels;   // in a plane, over all its images
-  int side;     // of one of those images
-  int vectors;  // in one of those pixels
+inline void convolvePlanes(const Tensors& tensors, PlacedLayer& placed) {
+  const Layer& layer = placed.layer;
+  const MergedShortcut& merged = *layer.merged;
+  const int64_t images = placed.images(), copied = merged.copiedPlanes() * images;
+  const DeviceTensor blockInput = tensors.images(merged.x, merged.xDims, 0, images);
 
-  __host__ __device__ void operator()(int i) const {
-    const int vector = i % vectors, plane = i / vectors % planes, pixel = i / vectors / planes;
-    const int row = pixel / side, column = pixel % side;  // rows run on from image to image
-    const int from = 2 * row * (2 * side) + 2 * column;
-    y[(plane * pixels + pixel) * vectors + vector] = x[(from * planes + plane) * vectors + vector];
+  placed.steps.clear();
+  if (merged.x != layer.x) {  // otherwise the block's input was written in place
+    const DeviceTensor planes = tensors.images(layer.x, merged.planeDims, 0, copied);
+    placed.steps += copyToPlanes(layer.name, blockInput, planes);
   }
-};
+  placed.steps += reshapedLayer(placed, overPlanes(layer, images), placed.x, tensors.filters(layer),
+                                tensors.bias(layer));
 
-inline void copyToPlanes(const Gpu& gpu, const MergedShortcut& merged, int64_t images,
-                         const void* x, void* y) {
-  const int side = int(merged.planeDims[2]);
-  const CopyToPlanes body = {.x = static_cast<const uint4*>(x),
-                             .y = static_cast<uint4*>(y),
-                             .planes = int(merged.copiedPlanes()),
-                             .pixels = int(images) * side * side,
-                             .side = side,
-                             .vectors = int(merged.planeDims[1] / 8)};
-  launchEach(gpu, body, body.planes * body.pixels * body.vectors);
+  // The plan reads all the planes. The check starts from what they were made of.
+  placed.x = tensors.images(layer.x, merged.planeDims, copied, images);
+  placed.z = blockInput;
 }
 
 }  // namespace course::resnet

@@ -1,13 +1,13 @@
 // The definitions for model_files.h.
 #pragma once
 
-#include "../cudnn/core/inline.h"
+#include "../../common/cudnn/core/inline.h"
 #include "model_files.h"
 
 namespace course::resnet {
 
-COURSE_INLINE size_t weightBytes(const std::vector<Layer>& layers) {
-  return size_t(layers.back().firstWeight + layers.back().weightCount()) * sizeof(__half);
+inline size_t weightBytes(const std::vector<Layer>& layers) {
+  return size_t(weightCount(layers)) * sizeof(__half);
 }
 
 COURSE_INLINE Model readModel(const fs::path& folder, const std::vector<Layer>& layers) {

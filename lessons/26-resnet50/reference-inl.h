@@ -1,7 +1,7 @@
 // The definitions for reference.h.
 #pragma once
 
-#include "../cudnn/core/inline.h"
+#include "../../common/cudnn/core/inline.h"
 #include "reference.h"
 
 namespace course::resnet {
@@ -47,8 +47,8 @@ COURSE_INLINE Array sideBySide(const Array& x, const Array& f) {
   return both;
 }
 
-COURSE_INLINE Array wholeConvolution(const ConvolutionShape& shape, const Array& x,
-                                     const Array& w) {
+// Every output of a convolution, for one image. Plain sums are ample for the logits' bound.
+inline Array wholeConvolution(const ConvolutionShape& shape, const Array& x, const Array& w) {
   const int64_t filters = shape.w[0], size = shape.w[2], side = shape.x[2];
   const int64_t length = shape.productsPerOutput(), outSide = shape.y()[2];
   std::vector<double> byTerm(w.values.size());  // (C·R·S, K)

@@ -5,11 +5,11 @@
 
 #include <sstream>
 
-#include "../run/verdict.h"
-#include "../support/files.h"
-#include "../support/npy.h"
-#include "../support/random.h"
-#include "architecture.h"
+#include "../../common/run/verdict.h"
+#include "../../common/support/files.h"
+#include "../../common/support/npy.h"
+#include "../../common/support/random.h"
+#include "layer.h"
 
 namespace course::resnet {
 
@@ -17,8 +17,6 @@ struct Model {
   std::vector<std::byte> weights;  // fp16, in the order of the layers
   std::vector<std::string> labels;
 };
-
-size_t weightBytes(const std::vector<Layer>& layers);
 
 Model readModel(const fs::path& folder, const std::vector<Layer>& layers);
 

@@ -3,7 +3,7 @@
 // arithmetic and no copy: in NHWC, one pixel of 128 channels is the same bytes as two of 64.
 #pragma once
 
-#include "layer_steps.h"
+#include "reshaped_layer.h"
 
 namespace course::resnet {
 
@@ -19,21 +19,15 @@ inline Array pairedFilters(const Array& w) {
   return paired;
 }
 
-inline void pairPixels(Lesson& lesson, FusedConvolution& convolution) {
-  const Array w = pairedFilters(convolution.w.tensor.read());
-  ConvolutionShape shape = convolution.shape;
+inline void pairPixels(const Target& target, const Tensors& tensors, PlacedLayer& placed) {
+  const Array w = pairedFilters(tensors.filters(placed.layer).read());
+  ConvolutionShape shape = withBatch(placed.layer.shape, placed.images());
   shape.w = w.dims;
   shape.stride = {1, 2};
-
-  const Array bias = convolution.b->tensor.read();
-  Array twice(shape.bias());
-  for (int64_t i = 0; i < twice.size(); ++i) twice[i] = bias[i % bias.size()];
-
-  convolution.w.tensor = lesson.output("paired filters", kType, nhwc(shape.w));
-  convolution.w.tensor.write(w);
-  convolution.b->tensor = lesson.output("paired bias", kType, nhwc(shape.bias()));
-  convolution.b->tensor.write(twice);
-  convolution.reshape(shape);
+  const DeviceTensor filters = uploaded(target, "paired filters", w);
+  const DeviceTensor bias =
+      uploaded(target, "paired bias", repeatedBias(shape, tensors.bias(placed.layer).read()));
+  placed.steps = reshapedLayer(placed, shape, placed.x, filters, bias);
 }
 
 }  // namespace course::resnet

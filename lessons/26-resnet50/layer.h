@@ -1,10 +1,10 @@
-// ResNet-50 v1.5 as a list of layers: their shapes, and which buffers each reads and writes.
+// What is known of a layer before it has memory: its shape, and which buffers it reads and writes.
 #pragma once
 
 #include <optional>
 
-#include "../cudnn/core/convolution_shape.h"
-#include "../cudnn/core/pooling_shape.h"
+#include "../../common/cudnn/core/convolution_shape.h"
+#include "../../common/cudnn/core/pooling_shape.h"
 
 namespace course::resnet {
 
@@ -29,23 +29,34 @@ struct Layer {
   std::string name;
   ConvolutionShape shape;  // for one image; a pooling has one window for each channel
   Slot x, y;
-  std::optional<Slot> z;  // the residual
+  std::optional<Slot> z = {};  // the residual
   Kind kind = Kind::kConvolution;
   bool bias = true, relu = true;
   int64_t firstWeight = 0;  // in the weights file, where the bias follows the filters
   int64_t plane = 0;        // y starts this many times its own size into its slot
   std::optional<MergedShortcut> merged = {};
 
-  int64_t weightCount() const;
-  PoolingShape pooling() const;
+  int64_t weightCount() const {
+    return kind == Kind::kConvolution ? elementCount(shape.w) + (bias ? shape.w[0] : 0) : 0;
+  }
+
+  PoolingShape pooling() const {
+    return {shape.x, {shape.w[2], shape.w[3]}, shape.stride, shape.prePad};
+  }
 };
 
-Dims withBatch(Dims dims, int64_t batch);
+inline int64_t weightCount(const std::vector<Layer>& layers) {
+  return layers.back().firstWeight + layers.back().weightCount();
+}
 
-std::vector<Layer> architecture();
+inline Dims withBatch(Dims dims, int64_t batch) {
+  dims[0] = batch;
+  return dims;
+}
+
+inline ConvolutionShape withBatch(ConvolutionShape shape, int64_t batch) {
+  shape.x[0] = batch;
+  return shape;
+}
 
 }  // namespace course::resnet
-
-#ifndef COURSE_COMPILED
-#include "architecture-inl.h"
-#endif

@@ -1,9 +1,9 @@
 // One layer, and the whole network, in float64. docs/tolerances/resnet.md explains the bounds.
 #pragma once
 
-#include "../reference/convolution.h"
-#include "../reference/pooling.h"
-#include "architecture.h"
+#include "../../common/reference/convolution.h"
+#include "../../common/reference/pooling.h"
+#include "layer.h"
 
 namespace course::resnet {
 
@@ -17,9 +17,6 @@ Expected layerReference(const Layer& layer, const Parameters& parameters, const 
 
 // What a merged layer convolves: the pixels of x that its shortcut would read, and then f.
 Array sideBySide(const Array& x, const Array& f);
-
-// Every output of a convolution, for one image. Plain sums are ample for the logits' bound.
-Array wholeConvolution(const ConvolutionShape& shape, const Array& x, const Array& w);
 
 // The logits of one image, with nothing rounded on the way.
 Array networkReference(const std::vector<Layer>& layers, const std::vector<Parameters>& parameters,
