@@ -6,10 +6,16 @@
 namespace course {
 
 // With statistics.
-AttentionTensors randomLayer(Lesson& lesson, const AttentionShape& shape, cudnnDataType_t type);
+inline AttentionTensors randomLayer(Lesson& lesson, const AttentionShape& shape,
+                                    cudnnDataType_t type) {
+  const Layout q = packed(shape.q()), kv = packed(shape.kv());
+  const AttentionInputs values = randomAttention(shape);
+  return {shape,
+          lesson.input("q", type, q, values.q),
+          lesson.input("k", type, kv, values.k),
+          lesson.input("v", type, kv, values.v),
+          lesson.output("o", type, q),
+          lesson.output("stats", CUDNN_DATA_FLOAT, packed(shape.stats()))};
+}
 
 }  // namespace course
-
-#ifndef COURSE_COMPILED
-#include "random_attention-inl.h"
-#endif
