@@ -1,7 +1,7 @@
 // A whole Llama decoder layer in float64, with no rounding between its steps.
 #pragma once
 
-#include "attention.h"
+#include "../../common/reference/attention.h"
 
 namespace course {
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <complex>
-#include "../cudnn/core/inline.h"
-#include "block_steps.h"
+
+#include "../../common/cudnn/core/inline.h"
+#include "../../common/reference/block_steps.h"
+#include "../../common/reference/matmul.h"
 #include "llama.h"
-#include "matmul.h"
 
 namespace course {
 
