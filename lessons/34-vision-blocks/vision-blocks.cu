@@ -3,15 +3,19 @@
 // Builds on lessons 07 to 10 and 14. New here: hardswish from four operations, and nearest
 // upsampling and group norm, which cuDNN 9.19 has names for but no engine.
 
+#include "../../common/cases/first_ranked.h"
 #include "../../common/cases/refusal.h"
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/convolution_backward.h"
+#include "../../common/cudnn/layers.h"
 #include "../../common/cudnn/norm.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/pointwise_parameters.h"
 #include "../../common/cudnn/pooling.h"
-#include "../../common/problems/mobile_block.h"
-#include "../../common/problems/unet_step.h"
+#include "../../common/run/dump_attributes.h"
+#include "../../common/run/steps.h"
+#include "vision_reference.h"
 
 using namespace course;
 
@@ -40,68 +44,241 @@ Descriptor doubledByConvolution(const Descriptor& x, const Descriptor& ones, con
   return convolutionBackwardData(convolutionMath(halving), x, ones, y);
 }
 
-// ---- The walk, for the end of the MobileNet block's depthwise layer ----
+// ---- For both blocks ----
 
-std::vector<Descriptor> biasAndHardswish(Wiring& wiring, MobileBlock& block,
-                                         const Descriptor& sums) {
-  const Layout& layout = block.filtered.layout();
-  const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, layout);
-  std::vector<Descriptor> operations =
-      hardswish(biased, wiring.scalar('a', 4, block.three), wiring.scalar('m', 4, block.sixth),
-                wiring.writes('y', block.activated), layout, 1000);
-  operations.push_back(
-      pointwise(CUDNN_POINTWISE_ADD, sums, wiring.reads('b', block.depthwise.bias), biased));
-  return operations;
+struct Options {
+  Dims mobile, unet;  // the inputs: N, C, H, W
+  int64_t groups;
+  bool tune;
+};
+
+// Prints whether cuDNN plans the step, and does not run it.
+void askFor(const Target& target, const std::string& what, const std::function<Step()>& describe) {
+  const std::optional<std::string> reason = whyRefused(target, describe);
+  std::printf("asked for %s: %s\n", what.c_str(),
+              reason.value_or("it plans, but is not run").c_str());
 }
 
-PlannedStep activate(Lesson& lesson, const StepPlanner& planner, MobileBlock& block) {
-  // 1. Tensors. The depthwise convolution has left its sums in memory.
-  Wiring wiring;
-  const Descriptor sums = wiring.reads('u', block.filtered);  // (N, C, H, W), channels last
+// The first-ranked plan, or the fastest on the step's real input. Winograd and FFT engines are left
+// out, since no bound is derived for them.
+NetworkOptions choosingPlans(bool tune) {
+  return {.planning = {.wanted = sumsProducts, .tune = tune, .milliseconds = 1000},
+          .rehearse = tune};
+}
 
-  // 2. Operations: five, all pointwise.
-  const std::vector<Descriptor> operations = biasAndHardswish(wiring, block, sums);
+// ---- The MobileNet block. Its tensors have their channels last ----
 
-  // 3. Heuristics.
-  // 4. The first-ranked plan, or with --tune the fastest.
-  PlannedStep step = planner.plan("bias and hardswish", operations, wiring);
+constexpr int64_t kExpansion = 6;  // of the channels, inside the block
 
-  // 5. Execute.
-  step.bound.run();
+// A convolution that keeps the picture's size, with its batch norm folded into filters and bias.
+struct FoldedLayer {
+  ConvolutionShape shape;
+  DeviceTensor filters, bias;
+};
 
-  // 6. Check on the input that the step really had, so that it inherits no error.
-  const Array x = block.filtered.read(), bias = block.depthwise.bias.read();
-  const Expected expected = ofResults(hardswishOf(plus(given(x), bias)));
-  const Checked checked = lesson.check(step.name, block.activated, expected);
+struct MobileBlock {
+  DeviceTensor x, expanded, filtered, activated, y;
+  FoldedLayer expansion, depthwise, projection;
+};
 
-  // 7. Dump for PyTorch.
-  lesson.dump("bias_hardswish", {}, {{"x", x}, {"bias", bias}}, {{"y", checked}});
+// With a gain of 1, the outputs are as large as the inputs.
+FoldedLayer foldedLayer(Lesson& lesson, const std::string& name, const Dims& x, const Dims& w,
+                        double gain, uint32_t seed) {
+  const ConvolutionShape shape = sameSize(x, w);
+  const double radius = gain * std::sqrt(3 / double(shape.productsPerOutput()));
+  const Dims bias = shape.bias();
+  return {shape, lesson.input(name + " filters", kVisionType, nhwc(w), uniform(w, seed, radius)),
+          lesson.input(name + " bias", kVisionType, nhwc(bias), uniform(bias, seed + 1))};
+}
+
+// The expansion's gain takes some values past 6, so that a ReLU6 that does not clip shows.
+MobileBlock mobileBlockOf(Lesson& lesson, const Dims& x) {
+  const Dims wide = {x[0], kExpansion * x[1], x[2], x[3]};
+  return {.x = lesson.input("block's x", kVisionType, nhwc(x), uniform(x, kInputSeed)),
+          .expanded = lesson.output("expanded", kVisionType, nhwc(wide)),
+          .filtered = lesson.output("filtered", kVisionType, nhwc(wide)),
+          .activated = lesson.output("activated", kVisionType, nhwc(wide)),
+          .y = lesson.output("y", kVisionType, nhwc(x)),
+          .expansion = foldedLayer(lesson, "expansion", x, {wide[1], x[1], 1, 1}, 6, 10),
+          .depthwise = foldedLayer(lesson, "depthwise", wide, {wide[1], 1, 3, 3}, 1, 20),
+          .projection = foldedLayer(lesson, "projection", wide, {x[1], wide[1], 1, 1}, 1, 30)};
+}
+
+void addConvolution(Step& step, const FoldedLayer& layer, const DeviceTensor& input,
+                    const Descriptor& sums) {
+  const Descriptor x = step.reads('x', input), w = step.reads('w', layer.filters);
+  step.add(convolutionForward(convolutionMath(layer.shape), x, w, sums));
+}
+
+Step expandWithRelu6(const MobileBlock& block) {
+  Step step("expansion, bias and ReLU6");
+  const Descriptor sums = step.edge('s', block.expanded.layout());
+  const Descriptor biased = step.edge('t', block.expanded.layout());
+  addConvolution(step, block.expansion, block.x, sums);
+  step.add(pointwise(CUDNN_POINTWISE_ADD, sums, step.reads('b', block.expansion.bias), biased));
+  step.add(activationForward({.mode = CUDNN_POINTWISE_RELU_FWD, .upperClip = 6}, biased,
+                             step.writes('y', block.expanded)));
   return step;
 }
 
-// Expand with 1×1 filters, filter each channel by itself, and project back.
-void mobileNetBlock(Lesson& lesson, const Target& target, const VisionOptions& options) {
-  const StepPlanner planner(lesson, target, options.tune);
-  MobileBlock block(lesson, planner, options.mobile);
+// Five pointwise operations on the depthwise convolution's sums. Those come from memory, unless
+// that convolution is to be in this graph too.
+Step biasAndHardswish(const MobileBlock& block, bool fusesConvolution = false) {
+  Step step("bias and hardswish");
+  const Layout& layout = block.filtered.layout();
+  const Descriptor sums =
+      fusesConvolution ? step.edge('s', layout) : step.reads('u', block.filtered);
+  const Descriptor biased = step.edge('t', layout);
+  const Descriptor three = step.scalar('a', 3), sixth = step.scalar('m', 1.0F / 6);
+  step.add(hardswish(biased, three, sixth, step.writes('y', block.activated), layout, 1000));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, sums, step.reads('b', block.depthwise.bias), biased));
+  if (fusesConvolution) addConvolution(step, block.depthwise, block.expanded, sums);
+  return step;
+}
 
-  reportRefusal("a depthwise convolution with hardswish", target, [&] {
-    Wiring wiring;
-    const Descriptor sums = virtualTensor('s', CUDNN_DATA_FLOAT, block.filtered.layout());
-    std::vector<Descriptor> operations = biasAndHardswish(wiring, block, sums);
-    operations.push_back(block.depthwise.convolve(wiring, block.expanded, sums));
-    return operations;
-  });
+// Expand with 1×1 filters, filter each channel by itself, and project back. `convolution` is lesson
+// 05's graph, from the library.
+Steps stepsOf(const MobileBlock& block) {
+  const FoldedLayer &depthwise = block.depthwise, &projection = block.projection;
+  return {expandWithRelu6(block),
+          convolution("depthwise convolution", depthwise.shape, block.expanded, depthwise.filters,
+                      block.filtered),
+          biasAndHardswish(block),
+          convolution("projection, residual and bias", projection.shape, block.activated,
+                      projection.filters, block.y, {.bias = projection.bias, .residual = block.x})};
+}
 
-  const PlannedSteps steps = {block.expandWithRelu6(), block.filterDepthwise(),
-                              activate(lesson, planner, block), block.projectAndAddInput()};
-  block.checkWhole();
-  printSteps(lesson, "The MobileNet block's graphs", "MobileNet block", steps);
+// No note says whether an epilogue works in fp32, so each addition is charged a rounding before it.
+Expected roundedPlus(Expected sums, const Array& addend) {
+  return plus(storedAs(kVisionType, std::move(sums)), addend);
+}
+
+void checkExpansion(Lesson& lesson, const Step& step) {
+  const Array x = step.tensor('x').read(), w = step.tensor('w').read();
+  const Array bias = step.tensor('b').read();
+  const Expected expected = relu6Of(roundedPlus(sumsOf(x, w, step.notes()), bias));
+  const Checked checked = lesson.check(step.name(), step.tensor('y'), expected);
+  lesson.dump("expansion", {}, {{"x", x}, {"w", w}, {"bias", bias}}, {{"y", checked}});
+}
+
+void checkDepthwise(Lesson& lesson, const Step& step) {
+  const Array x = step.tensor('x').read(), w = step.tensor('w').read();
+  const Expected expected = ofResults(sumsOf(x, w, step.notes()));
+  const Checked checked = lesson.check(step.name(), step.tensor('y'), expected);
+  lesson.dump("convolution", attributesOf(sameSize(x.dims, w.dims)), {{"x", x}, {"w", w}},
+              {{"y", checked}});
+}
+
+void checkHardswish(Lesson& lesson, const Step& step) {
+  const Array x = step.tensor('u').read(), bias = step.tensor('b').read();
+  const Expected expected = ofResults(hardswishOf(plus(given(x), bias)));
+  const Checked checked = lesson.check(step.name(), step.tensor('y'), expected);
+  lesson.dump("bias_hardswish", {}, {{"x", x}, {"bias", bias}}, {{"y", checked}});
+}
+
+void checkProjection(Lesson& lesson, const Step& step) {
+  const Array x = step.tensor('x').read(), w = step.tensor('w').read();
+  const Array residual = step.tensor('r').read(), bias = step.tensor('b').read();
+  const Expected expected = roundedPlus(roundedPlus(sumsOf(x, w, step.notes()), residual), bias);
+  const Checked checked = lesson.check(step.name(), step.tensor('y'), ofResults(expected));
+  lesson.dump("projection", {}, {{"x", x}, {"w", w}, {"bias", bias}, {"residual", residual}},
+              {{"y", checked}});
+}
+
+void mobileNetBlock(Lesson& lesson, const Options& options) {
+  const Target& target = lesson.target();
+
+  // 1. Tensors. Every step has an output of its own, so all can be checked after one run.
+  const MobileBlock block = mobileBlockOf(lesson, options.mobile);
+
+  // 2. Operations: four graphs, since not every cuDNN takes the middle two as one.
+  askFor(target, "a depthwise convolution with hardswish",
+         [&] { return biasAndHardswish(block, true); });
+  const Steps steps = stepsOf(block);
+
+  // 3. Heuristics.
+  const NetworkOptions choosing = choosingPlans(options.tune);
+
+  // 4. A plan for each step, and one workspace for them all.
+  const Network network(target, steps, choosing);
+
+  // 5. Execute.
+  run(lesson, network.steps());
+
+  // 6. Check each step on the input that it really had, so that it inherits no error. Then check
+  // the block as a whole.
+  checkExpansion(lesson, network.steps()[0]);
+  checkDepthwise(lesson, network.steps()[1]);
+  checkHardswish(lesson, network.steps()[2]);
+  checkProjection(lesson, network.steps()[3]);
+  const Array x = block.x.read();
+  const MobileWeights w = {block.expansion.filters.read(),  block.expansion.bias.read(),
+                           block.depthwise.filters.read(),  block.depthwise.bias.read(),
+                           block.projection.filters.read(), block.projection.bias.read()};
+  const Checked checked = lesson.check("MobileNet block", block.y, mobileNetReference(x, w));
+
+  // 7. Dump for PyTorch.
+  lesson.dump("mobilenet_block", {},
+              {{"x", x},
+               {"w1", w.w1},
+               {"b1", w.b1},
+               {"w2", w.w2},
+               {"b2", w.b2},
+               {"w3", w.w3},
+               {"b3", w.b3}},
+              {{"y", checked}});
+  printSteps(lesson, "The MobileNet block's graphs", "MobileNet block",
+             withFirstRanked(target, network, choosing));
 }
 
 // ---- The U-Net step: upsample, group norm, SiLU. Its tensors are NCHW ----
 
+constexpr float kNormEpsilon = 1e-5F;
+
+struct UNet {
+  int64_t groups;
+  DeviceTensor x, doubled, normed, y;
+  DeviceTensor filterOfOnes, rowOfOnes;
+  DeviceTensor scale, bias;  // fp32, (N, C, 1, 1): the same for every picture
+};
+
+// Each channel has a level of its own, so that statistics over the wrong channels show.
+Array channelsAtLevels(const Dims& dims) {
+  Array values = uniform(dims, kInputSeed);
+  const Array levels = uniform({dims[0], dims[1], 1, 1}, kWeightSeed, 2);
+  for (int64_t i = 0; i < values.size(); ++i) values[i] += levels[i / (dims[2] * dims[3])];
+  return values;
+}
+
+DeviceTensor forEachPicture(Lesson& lesson, const std::string& name, int64_t pictures,
+                            const Array& perChannel) {
+  Array copies({pictures, perChannel.size(), 1, 1});
+  for (int64_t i = 0; i < copies.size(); ++i) copies[i] = perChannel[i % perChannel.size()];
+  return lesson.input(name, CUDNN_DATA_FLOAT, packed(copies.dims), copies);
+}
+
+DeviceTensor ofFirstPicture(const DeviceTensor& copies) {
+  return copies.view(copies.name(), packed({1, copies.dims()[1], 1, 1}));
+}
+
+UNet uNetOf(Lesson& lesson, const Dims& x, int64_t groups) {
+  const Dims y = {x[0], x[1], 2 * x[2], 2 * x[3]};
+  const auto ones = [&](const std::string& name, const Dims& dims) {
+    return lesson.input(name, kVisionType, packed(dims), Array(dims, 1));
+  };
+  return {.groups = groups,
+          .x = lesson.input("step's x", kVisionType, packed(x), channelsAtLevels(x)),
+          .doubled = lesson.output("doubled", kVisionType, packed(y)),
+          .normed = lesson.output("normed", kVisionType, packed(y)),
+          .y = lesson.output("y", kVisionType, packed(y)),
+          .filterOfOnes = ones("filter of ones", {x[1], 1, 2, 2}),
+          .rowOfOnes = ones("row of ones", {1, y[1] / groups * y[2] * y[3], 1, 1}),
+          .scale = forEachPicture(lesson, "scale", x[0], uniform({x[1]}, 1, 0.5, 1)),
+          .bias = forEachPicture(lesson, "bias", x[0], uniform({x[1]}, 2))};
+}
+
 // Resampling with a stride of one half, as the header suggests.
-Descriptor doubledByResampling(const Descriptor& x, const Descriptor& y) {
+Step upsampleByName(const UNet& unet) {
   using Fractions = std::vector<cudnnFraction_t>;
   Descriptor math(CUDNN_BACKEND_RESAMPLE_DESCRIPTOR);
   math.set(CUDNN_ATTR_RESAMPLE_MODE, CUDNN_RESAMPLE_NEAREST);
@@ -113,90 +290,114 @@ Descriptor doubledByResampling(const Descriptor& x, const Descriptor& y) {
   math.set(CUDNN_ATTR_RESAMPLE_PRE_PADDINGS, Fractions(2, {0, 1}));
   math.set(CUDNN_ATTR_RESAMPLE_POST_PADDINGS, Fractions(2, {1, 2}));
   math.finalize();
-  return poolingForward(math, x, y);
+  Step step("nearest upsampling");
+  step.add(poolingForward(math, step.reads('x', unet.x), step.writes('y', unet.doubled)));
+  return step;
 }
 
 // The shape of the statistics, (N, G, 1, 1), is what gives the number of groups.
-Descriptor groupNormByName(Wiring& wiring, UNetStep& unet) {
+Step groupNormByName(const UNet& unet) {
   const Layout perGroup = packed({unet.y.dims()[0], unet.groups, 1, 1});
-  const Layout perChannel = packed({1, unet.y.dims()[1], 1, 1});
-  return normForward(CUDNN_GROUP_NORM, CUDNN_NORM_FWD_TRAINING,
-                     {.x = wiring.reads('x', unet.doubled),
-                      .scale = wiring.reads('g', unet.scale.view("scale", perChannel)),
-                      .y = wiring.writes('y', unet.y),
-                      .bias = wiring.reads('b', unet.bias.view("bias", perChannel)),
-                      .epsilon = wiring.scalar('e', 4, unet.epsilon),
-                      .mean = tensor('m', CUDNN_DATA_FLOAT, perGroup),
-                      .invStd = tensor('i', CUDNN_DATA_FLOAT, perGroup)});
+  Step step("group norm");
+  step.add(normForward(CUDNN_GROUP_NORM, CUDNN_NORM_FWD_TRAINING,
+                       {.x = step.reads('x', unet.doubled),
+                        .scale = step.reads('g', ofFirstPicture(unet.scale)),
+                        .y = step.writes('y', unet.y),
+                        .bias = step.reads('b', ofFirstPicture(unet.bias)),
+                        .epsilon = step.scalar('e', kNormEpsilon),
+                        .mean = tensor('m', CUDNN_DATA_FLOAT, perGroup),
+                        .invStd = tensor('i', CUDNN_DATA_FLOAT, perGroup)}));
+  return step;
 }
 
-PlannedStep upsample(const StepPlanner& planner, const UNetStep& unet) {
-  Wiring wiring;
-  const Descriptor x = wiring.reads('x', unet.x), ones = wiring.reads('w', unet.filterOfOnes);
-  const Descriptor y = wiring.writes('y', unet.doubled);
-  return planner.plan("upsampling", {doubledByConvolution(x, ones, y, unet.y.dims())}, wiring);
+Step upsample(const UNet& unet) {
+  Step step("upsampling");
+  const Descriptor x = step.reads('x', unet.x), ones = step.reads('w', unet.filterOfOnes);
+  step.add(doubledByConvolution(x, ones, step.writes('y', unet.doubled), unet.doubled.dims()));
+  return step;
 }
 
 // In NCHW, a group's channels lie one after another. So a group is one long row to a layer norm.
 // That norm would scale each column, not each channel: it gets a scale of ones and no bias.
-PlannedStep normalizeGroups(const StepPlanner& planner, UNetStep& unet) {
+Step normalizeGroups(const UNet& unet) {
   const int64_t rows = unet.y.dims()[0] * unet.groups;
-  const Layout asRows = packed({rows, elementCount(unet.y.dims()) / rows, 1, 1});
-  Wiring wiring;
-  const Descriptor norm = normForward(CUDNN_LAYER_NORM, CUDNN_NORM_FWD_INFERENCE,
-                                      {.x = wiring.reads('x', unet.doubled.view("rows", asRows)),
-                                       .scale = wiring.reads('g', unet.rowOfOnes),
-                                       .y = wiring.writes('y', unet.normed.view("rows", asRows)),
-                                       .epsilon = wiring.scalar('e', 4, unet.epsilon)});
-  return planner.plan("layer norm of each group", {norm}, wiring);
+  const Dims asRows = {rows, elementCount(unet.y.dims()) / rows};
+  return layerNorm("layer norm of each group", unet.doubled.reshaped(asRows),
+                   unet.normed.reshaped(asRows),
+                   {.scale = unet.rowOfOnes, .epsilon = kNormEpsilon});
 }
 
 // In cuDNN 9.19 the pointwise engines refuse NCHW, but take the same memory as (N, C, H·W).
 // They then accept a scale of (1, C, 1) and read N·C values from it, so each picture has a copy.
-PlannedStep scaleAndSilu(const StepPlanner& planner, const UNetStep& unet) {
+Step scaleAndSilu(const UNet& unet) {
   const Dims& dims = unet.y.dims();
-  const Layout planes = packed({dims[0], dims[1], dims[2] * dims[3]});
-  const Layout perPlane = packed({dims[0], dims[1], 1});
-  Wiring wiring;
-  const Descriptor x = wiring.reads('x', unet.normed.view("planes", planes));
-  const Descriptor scale = wiring.reads('g', unet.scale.view("scale", perPlane));
-  const Descriptor bias = wiring.reads('b', unet.bias.view("bias", perPlane));
-  const Descriptor y = wiring.writes('y', unet.y.view("planes", planes));
-  const Descriptor scaled = virtualTensor('s', CUDNN_DATA_FLOAT, planes);
-  const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, planes);
-  return planner.plan("scale, bias and SiLU",
-                      {pointwise(CUDNN_POINTWISE_MUL, x, scale, scaled),
-                       pointwise(CUDNN_POINTWISE_ADD, scaled, bias, biased),
-                       pointwise(CUDNN_POINTWISE_SWISH_FWD, biased, y)},
-                      wiring);
+  const Dims planes = {dims[0], dims[1], dims[2] * dims[3]}, perPlane = {dims[0], dims[1], 1};
+  Step step("scale, bias and SiLU");
+  const Descriptor x = step.reads('x', unet.normed.reshaped(planes));
+  const Descriptor scale = step.reads('g', unet.scale.reshaped(perPlane));
+  const Descriptor bias = step.reads('b', unet.bias.reshaped(perPlane));
+  const Descriptor scaled = step.edge('s', packed(planes)), biased = step.edge('t', packed(planes));
+  step.add(pointwise(CUDNN_POINTWISE_MUL, x, scale, scaled));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, scaled, bias, biased));
+  step.add(pointwise(CUDNN_POINTWISE_SWISH_FWD, biased, step.writes('y', unet.y.reshaped(planes))));
+  return step;
 }
 
-void uNetStep(Lesson& lesson, const Target& target, const VisionOptions& options) {
-  UNetStep unet(lesson, options.unet, options.groups);
-  Wiring unused;
-  reportRefusal("nearest upsampling", target, [&] {
-    return std::vector{
-        doubledByResampling(unused.reads('x', unet.x), unused.writes('y', unet.doubled))};
-  });
-  reportRefusal("group norm", target, [&] { return std::vector{groupNormByName(unused, unet)}; });
-
-  const StepPlanner planner(lesson, target, options.tune);
-  const PlannedSteps steps = {upsample(planner, unet), normalizeGroups(planner, unet),
-                              scaleAndSilu(planner, unet)};
-  runAll(steps);
-  unet.check(lesson);
-  printSteps(lesson, "The U-Net step's graphs", "U-Net step", steps);
+// The doubled pictures exactly, and y within a bound, both from x.
+void checkUNet(Lesson& lesson, const UNet& unet) {
+  const Array x = unet.x.read();
+  const Array scale = ofFirstPicture(unet.scale).read(), bias = ofFirstPicture(unet.bias).read();
+  Array copies = doubledPictures(x);
+  Expected exact = given(copies);
+  exact.exact = true;
+  exact.derivation = {"none: each output is a copy of one input"};
+  const Checked doubled = lesson.check("upsampling", unet.doubled, exact);
+  const Checked y =
+      lesson.check("U-Net step", unet.y,
+                   groupNormAndSilu(std::move(copies), unet.groups, kNormEpsilon, scale, bias));
+  lesson.dump("unet_step", {{"groups", unet.groups}, {"epsilon", kNormEpsilon}},
+              {{"x", x}, {"scale", scale}, {"bias", bias}}, {{"doubled", doubled}, {"y", y}});
 }
 
-void walk(Lesson& lesson, const VisionOptions& options) {
+void uNetStep(Lesson& lesson, const Options& options) {
+  const Target& target = lesson.target();
+  const UNet unet = uNetOf(lesson, options.unet, options.groups);
+  askFor(target, "nearest upsampling", [&] { return upsampleByName(unet); });
+  askFor(target, "group norm", [&] { return groupNormByName(unet); });
+
+  const Steps steps = {upsample(unet), normalizeGroups(unet), scaleAndSilu(unet)};
+  const NetworkOptions choosing = choosingPlans(options.tune);
+  const Network network(target, steps, choosing);
+  run(lesson, network.steps());
+  checkUNet(lesson, unet);
+  printSteps(lesson, "The U-Net step's graphs", "U-Net step",
+             withFirstRanked(target, network, choosing));
+}
+
+void walk(Lesson& lesson, const Options& options) {
   lesson.needs(kAmpere, "bf16 needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  mobileNetBlock(lesson, target, options);
-  uNetStep(lesson, target, options);
+  mobileNetBlock(lesson, options);
+  uNetStep(lesson, options);
+}
+
+Options readFlags(Flags& flags) {
+  const Dims mobile =
+      shapeFlag(flags, "mobile", {2, 16, 14, 14}, "the MobileNet block's input N,C,H,W");
+  const Dims unet = shapeFlag(flags, "unet", {2, 32, 8, 12}, "the U-Net step's input N,C,H,W");
+  const int64_t groups = flags.integer("groups", 8, 1, 1 << 16, "of the group norm");
+  if (unet[1] % groups != 0) throw Invalid("--groups must divide the channels in --unet");
+  const double picture = double(kExpansion * elementCount(mobile)) / double(mobile[0]);
+  if (picture > 0x1p23 || picture * double(mobile[1] + 9) > 0x1p31) {
+    throw Invalid(
+        "--mobile: one expanded picture is past the limit of 2^23 values or 2^31 products");
+  }
+  requireMemory("--mobile", picture * double(mobile[0]), 96);
+  requireMemory("--unet", 4 * double(elementCount(unet)), 96);
+  return {mobile, unet, groups, flags.toggle("tune", "autotune every graph")};
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return runLesson("34-vision-blocks", argc, argv, visionFlags, walk);
+  return runLesson("34-vision-blocks", argc, argv, readFlags, walk);
 }
