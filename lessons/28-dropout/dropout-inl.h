@@ -1,11 +1,11 @@
 // The definitions for dropout.h.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "activations.h"
-#include "attention_rows.h"
+#include "../../common/cudnn/core/inline.h"
+#include "../../common/reference/activations.h"
+#include "../../common/reference/attention_rows.h"
+#include "../../common/reference/packed_attention.h"
 #include "dropout.h"
-#include "packed_attention.h"
 
 namespace course {
 

@@ -2,8 +2,8 @@
 // docs/tolerances/attention-variants.md derives the bounds.
 #pragma once
 
-#include "attention.h"
-#include "attention_gradients.h"
+#include "../../common/reference/attention.h"
+#include "../../common/reference/attention_gradients.h"
 
 namespace course {
 
