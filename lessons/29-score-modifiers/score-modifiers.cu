@@ -3,11 +3,13 @@
 // Builds on lesson 17. New here: no attribute at all. Each of the three is a few more pointwise
 // operations, in a place where the attention engine accepts them.
 
+#include "../../common/cases/attention_limits.h"
+#include "../../common/cases/random_attention.h"
 #include "../../common/cudnn/attention.h"
-#include "../../common/cudnn/graph.h"
-#include "../../common/problems/modified_attention.h"
-#include "../../common/run/wiring.h"
+#include "../../common/run/steps.h"
 #include "../../common/support/table.h"
+#include "modified_scores.h"
+#include "other_changes.h"
 
 using namespace course;
 
@@ -58,22 +60,40 @@ Descriptor softmaxWithSinks(AttentionGraph& graph, const Descriptor& s, const De
 
 // ---- The walk ----
 
+struct ModifiedCase {
+  std::string name;
+  ScoreModifiers modifiers;
+};
+
+DeviceTensor perHead(Lesson& lesson, const std::string& name, const Array& values) {
+  return lesson.input(name, CUDNN_DATA_FLOAT, packed(values.dims), values);
+}
+
+void dumpModified(Lesson& lesson, const AttentionShape& shape, const AttentionInputs& inputs,
+                  const ScoreModifiers& modifiers, const std::vector<DumpedOutput>& outputs) {
+  std::vector<DumpedInput> dumped = dumpedInputs(inputs);
+  if (modifiers.slopes) dumped.push_back({"slopes", *modifiers.slopes});
+  if (modifiers.sinks) dumped.push_back({"sinks", *modifiers.sinks});
+  lesson.dump("modified_causal_attention",
+              {{"scale", shape.scale()}, {"cap", modifiers.cap.value_or(0)}}, dumped, outputs);
+}
+
 // Returns a row of the table.
-Table::Row attend(Lesson& lesson, const Target& target, const AttentionTensors& layer,
-                  const ModifiedCase& problem) {
+Table::Row attend(Lesson& lesson, const AttentionTensors& layer, const ModifiedCase& problem) {
+  const Target& target = lesson.target();
   const ScoreModifiers& modifiers = problem.modifiers;
 
   // 1. Tensors. Slopes and sinks are small tensors in device memory, and the cap goes by value.
-  AttentionGraph graph{layer.shape};
-  Wiring wiring;
-  const Descriptor q = wiring.reads('q', layer.q), kT = wiring.readsTransposed('k', layer.k);
-  const Descriptor v = wiring.reads('v', layer.v), o = wiring.writes('o', layer.o);
-  const Descriptor stats = wiring.writes('l', *layer.stats);
+  Step step(problem.name);
+  const Descriptor q = step.reads('q', layer.q), kT = step.reads('k', layer.k.transposed());
+  const Descriptor v = step.reads('v', layer.v), o = step.writes('o', layer.o);
+  const Descriptor stats = step.writes('l', *layer.stats);
   std::optional<Descriptor> slopes, sinks;
-  if (modifiers.slopes) slopes = wiring.reads('a', perHead(lesson, "slopes", *modifiers.slopes));
-  if (modifiers.sinks) sinks = wiring.reads('z', perHead(lesson, "sinks", *modifiers.sinks));
+  if (modifiers.slopes) slopes = step.reads('a', perHead(lesson, "slopes", *modifiers.slopes));
+  if (modifiers.sinks) sinks = step.reads('z', perHead(lesson, "sinks", *modifiers.sinks));
 
   // 2. Operations: scale, modify, mask, softmax.
+  AttentionGraph graph{layer.shape};
   Descriptor s = scaledScores(graph, q, kT, {});
   if (modifiers.cap) s = softCap(graph, s, *modifiers.cap);
   if (slopes) s = alibi(graph, s, *slopes);
@@ -82,14 +102,17 @@ Table::Row attend(Lesson& lesson, const Target& target, const AttentionTensors& 
   const Descriptor p = sinks ? softmaxWithSinks(graph, s, *sinks, stats, type)
                              : softmaxWithStats(graph, s, stats, type);
   weightedValues(graph, p, v, o, {});
+  graph.addTo(step);
 
-  // 3. Heuristics: an engine takes the whole graph, or none of it.
-  // 4. The plan compiles the modifiers into the attention kernel.
-  const Plan plan = firstPlan(target, operationGraph(target, graph.operations));
+  // 3. Heuristics: an engine takes the whole graph, or none of it. Its plan compiles the modifiers
+  // into the attention kernel.
+  const Plan plan = firstPlan(target, step.graph(target));
+
+  // 4. The workspace and the variant pack.
+  step.bind(target, plan);
 
   // 5. Execute.
-  const BoundPlan bound(lesson, target, plan, wiring.inputs, wiring.outputs, graph.constants);
-  bound.run();
+  run(lesson, step);
 
   // 6. Check. The statistics are fp32, so they show far smaller mistakes than O does.
   const AttentionInputs inputs = layer.read();
@@ -101,15 +124,35 @@ Table::Row attend(Lesson& lesson, const Target& target, const AttentionTensors& 
 
   // 7. Dump for PyTorch.
   dumpModified(lesson, layer.shape, inputs, modifiers, {{"o", checked}, {"stats", checkedStats}});
-  return {problem.name, std::to_string(graph.operations.size()),
-          std::to_string(plan.config.engineIndex), cell(bound.time(problem.name))};
+  return {problem.name, std::to_string(step.operations().size()), engineText(step),
+          cell(timeOf(lesson, problem.name, step))};
 }
 
 // ---- Variations ----
 
-void walk(Lesson& lesson, const ModifierOptions& options) {
+struct Options {
+  AttentionShape shape;
+  cudnnDataType_t type;
+  float cap;
+  bool timedOnly;
+};
+
+// No modifier, each of the three, and all of them.
+std::vector<ModifiedCase> modifiedCases(const Options& options) {
+  const int64_t heads = options.shape.heads;
+  Array slopes({1, heads, 1, 1});  // ALiBi's series: each head's is a fixed share of the last
+  for (int64_t h = 0; h < heads; ++h)
+    slopes[h] = float(std::exp2(-8 * double(h + 1) / double(heads)));
+  const Array sinks = uniform(slopes.dims, kInputSeed, 4);
+  return {{"plain", {}},
+          {"soft cap", {.cap = options.cap}},
+          {"ALiBi", {.slopes = slopes}},
+          {"sinks", {.sinks = sinks}},
+          {"all three", {options.cap, slopes, sinks}}};
+}
+
+void walk(Lesson& lesson, const Options& options) {
   lesson.needs(kAmpere, "fused attention needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
   const AttentionTensors layer = randomLayer(lesson, options.shape, options.type);
 
   Table table("One kernel each", {"scores", "operations", "engine", "µs"});
@@ -117,15 +160,25 @@ void walk(Lesson& lesson, const ModifierOptions& options) {
     if (problem.modifiers.sinks && cudnnGetVersion() < 91300) {
       std::printf("skipped: %s, since sinks need cuDNN 9.13 or newer\n", problem.name.c_str());
     } else {
-      table.add(attend(lesson, target, layer, problem));
+      table.add(attend(lesson, layer, problem));
     }
   }
   table.print();
-  if (!options.timedOnly) askAboutOtherChanges(target, layer);
+  if (!options.timedOnly) askAboutOtherChanges(lesson.target(), layer);
+}
+
+Options readFlags(Flags& flags) {
+  const Dims q = shapeFlag(flags, "q", {2, 4, 128, 64}, "queries B,H,S,D");
+  const AttentionShape shape = {q[0], q[1], q[2], q[2], q[3], q[1], Causal::kTopLeft};
+  requireAffordable("the sizes in --q", 4.0 * double(elementCount(q)) * double(shape.keys));
+  requireWithinLimits("--q", shape, {.operand = 48, .headScore = 64, .replayedScore = 80});
+  return {shape, flags.dataType({CUDNN_DATA_BFLOAT16, CUDNN_DATA_HALF}),
+          float(flags.integer("cap", 3, 1, 1000, "the soft cap of the scores")),
+          flags.toggle("timed-only", "leave out the changes that are only planned")};
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  return runLesson("29-score-modifiers", argc, argv, modifierFlags, walk);
+  return runLesson("29-score-modifiers", argc, argv, readFlags, walk);
 }

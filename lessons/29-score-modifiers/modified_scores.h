@@ -3,7 +3,8 @@
 #pragma once
 
 #include <optional>
-#include "attention.h"
+
+#include "../../common/reference/attention.h"
 
 namespace course {
 

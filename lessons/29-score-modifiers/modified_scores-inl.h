@@ -1,9 +1,9 @@
 // The definitions for modified_scores.h.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "activations.h"
-#include "attention_rows.h"
+#include "../../common/cudnn/core/inline.h"
+#include "../../common/reference/activations.h"
+#include "../../common/reference/attention_rows.h"
 #include "modified_scores.h"
 
 namespace course {
