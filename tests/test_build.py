@@ -18,7 +18,7 @@ def compiled_for(lesson):
 
 
 def test_a_lesson_compiles_only_what_it_needs_until_the_whole_course_is_built(mark):
-    first, unneeded = lessons.find("01"), build.COMMON / "reference/fp8_attention-inl.h"
+    first, unneeded = lessons.find("01"), build.COMMON / "reference/packed_attention-inl.h"
     alone = compiled_for(first)
     assert unneeded not in alone
     mark.touch()

@@ -2,7 +2,7 @@
 // docs/tolerances/attention-variants.md derives the bounds.
 #pragma once
 
-#include "attention.h"
+#include "../../common/reference/attention.h"
 
 namespace course {
 

@@ -1,10 +1,10 @@
 // The definitions for fp8_attention.h.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "attention_rows.h"
+#include "../../common/cudnn/core/inline.h"
+#include "../../common/reference/attention_rows.h"
+#include "../../common/reference/low_precision.h"
 #include "fp8_attention.h"
-#include "low_precision.h"
 
 namespace course {
 
