@@ -3,13 +3,13 @@
 // Builds on lesson 04. New here: the rest of the convolution descriptor, groups (which have no
 // attribute), true convolution, and how the geometry narrows the choice of engines.
 
+#include "../../common/cases/convolution_problem.h"
 #include "../../common/cudnn/convolution.h"
-#include "../../common/cudnn/graph.h"
-#include "../../common/problems/convolution_sweeps.h"
 #include "../../common/reference/convolution.h"
 #include "../../common/run/dump_attributes.h"
-#include "../../common/run/stage.h"
+#include "../../common/run/steps.h"
 #include "../../common/support/table.h"
+#include "sweep.h"
 
 using namespace course;
 
@@ -63,59 +63,61 @@ Array flipped(Array w) {
   return w;
 }
 
-Table::Row runForm(Lesson& lesson, const Target& target, const Form& form, cudnnDataType_t type,
+Table::Row runForm(Lesson& lesson, const Form& form, cudnnDataType_t type,
                    Flags::LayoutMaker layout) {
+  const Target& target = lesson.target();
   const auto& [name, shape, mode] = form;
 
   // 1. Tensors, of rank 3, 4 or 5: x is (N, C, ...), w is (K, C / groups, ...) and y is (N, K,
   // ...). The backend infers no shapes, so y's is ours to work out.
-  const BoundTensor x = {
-      'x', lesson.input("x of " + name, type, layout(shape.x), uniform(shape.x, kInputSeed))};
-  const BoundTensor w = {
-      'w', lesson.input("w of " + name, type, layout(shape.w), uniform(shape.w, kWeightSeed))};
-  const BoundTensor y = {'y', lesson.output("y", type, layout(shape.y()))};
+  const DeviceTensor x =
+      lesson.input("x of " + name, type, layout(shape.x), uniform(shape.x, kInputSeed));
+  const DeviceTensor w =
+      lesson.input("w of " + name, type, layout(shape.w), uniform(shape.w, kWeightSeed));
+  const DeviceTensor y = lesson.output("y", type, layout(shape.y()));
 
   // 2. The same operation, whatever the geometry.
-  const Descriptor graph = operationGraph(
-      target, {convolutionForward(geometry(shape, mode), describe(x), describe(w), describe(y))});
+  Step step(name);
+  step.add(convolutionForward(geometry(shape, mode), step.reads('x', x), step.reads('w', w),
+                              step.writes('y', y)));
+  const Descriptor graph = step.graph(target);
 
   // 3. The geometry decides how many configurations the heuristics offer.
   const size_t offered = allConfigs(target, graph).size();
 
   // 4. The first one that builds becomes the plan, and gets its workspace. Winograd and FFT engines
   //    are left out: they cannot pass the exact check, which is what finds a misplaced tap.
-  const BoundPlan plan(lesson, target, firstPlan(target, graph, sumsProducts), {x, w}, {y});
+  const Plan plan = firstPlan(target, graph, sumsProducts);
+  step.bind(target, plan);
 
   std::optional<double> microseconds;
   for (const bool exact : {false, true}) {
     // 5. Execute, on random values and then on ±1.
     if (exact) {
-      x.tensor.write(signs(shape.x, 1));
-      w.tensor.write(signs(shape.w, 2));
+      x.write(signs(shape.x, 1));
+      w.write(signs(shape.w, 2));
     }
-    plan.run();
+    run(lesson, step);
 
     // 6. The reference only cross-correlates, so it may need the filters reversed.
     const bool flips = mode == CUDNN_CONVOLUTION;
-    const Array input = x.tensor.read(), filters = w.tensor.read();
+    const Array input = x.read(), filters = w.read();
     const DotProducts sums = convolutionReference(shape, input, flips ? flipped(filters) : filters);
     const Checked checked =
-        exact ? lesson.check(name + " on ±1", y.tensor, exactly(sums, type, plan.notes()))
-              : lesson.check(name, y.tensor, withinBound(sums, type, plan.notes()));
+        exact ? lesson.check(name + " on ±1", y, exactly(sums, type, step.notes()))
+              : lesson.check(name, y, withinBound(sums, type, step.notes()));
 
     // 7. The dump holds the filters as they are in memory; PyTorch does its own flipping.
     lesson.dump(flips ? "flipped_convolution" : "convolution", attributesOf(shape),
                 {{"x", input}, {"w", filters}}, {{"y", checked}});
-    if (!exact) microseconds = plan.time(name);
+    if (!exact) microseconds = timeOf(lesson, name, step);
   }
 
-  const EngineConfig& config = plan.plan().config;
-  const bool compiles = config.has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
   return {name,
           toString(shape.y()),
           formatted("%.1f", shape.flops() / 1e6),
           std::to_string(offered),
-          std::to_string(config.engineIndex) + (compiles ? ", compiled" : ""),
+          engineText(step) + (plan.config.compiles() ? ", compiled" : ""),
           cell(microseconds)};
 }
 
@@ -129,13 +131,12 @@ struct Options {
 void walk(Lesson& lesson, const Options& options) {
   const auto& [shape, type, layout] = options.problem;
   if (type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  if (options.sweep > 0) return sweepForward(lesson, target, options.sweep, geometry, sumsProducts);
+  if (options.sweep > 0) return sweepForward(lesson, options.sweep, geometry);
 
   const Form own = {"yours", shape, options.flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION};
   Table table("Forms of convolution", {"form", "y", "MFLOP", "configurations", "engine", "µs"});
   for (const Form& form : options.ownProblem ? std::vector{own} : tour()) {
-    table.add(runForm(lesson, target, form, type, layout));
+    table.add(runForm(lesson, form, type, layout));
   }
   table.print();
 }

@@ -3,14 +3,13 @@
 // Builds on lesson 07. New here: the two backward operations, the reduction operation, and a data
 // gradient used as a forward layer.
 
+#include "../../common/cases/convolution_problem.h"
 #include "../../common/cudnn/convolution.h"
-#include "../../common/cudnn/graph.h"
-#include "../../common/problems/convolution_sweeps.h"
-#include "../../common/problems/gradient_table.h"
 #include "../../common/reference/convolution_gradients.h"
 #include "../../common/run/dump_attributes.h"
-#include "../../common/run/stage.h"
-#include "../../common/run/tuned_plan.h"
+#include "../../common/run/steps.h"
+#include "../../common/support/table.h"
+#include "sweep.h"
 
 using namespace course;
 
@@ -74,49 +73,62 @@ ConfigFilter sumsInFp32(cudnnDataType_t output) {
   };
 }
 
-constexpr TuningLimits kLimits = {.candidates = 24, .milliseconds = 800};
+// --tune: a short search, as in lesson 06.
+Step tuned(const Target& target, const Step& step, const ConfigFilter& wanted) {
+  return planned(
+      target, step,
+      {.policy = {.candidates = 24}, .wanted = wanted, .tune = true, .milliseconds = 800});
+}
 
-void runLayer(Lesson& lesson, const Target& target, const ConvolutionProblem& problem,
-              const std::string& prefix, bool tune, Table& table) {
-  // 1. Tensors: what the forward pass y = conv(x, w) + b saved, and the gradient that came for y.
+Table::Row timedRow(Lesson& lesson, const std::string& label, const Step& step) {
+  const bool varies = step.plan().config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
+  return {label,
+          toString(step.tensor('d').dims()),
+          engineText(step),
+          varies ? "yes" : "no",
+          std::to_string(step.plan().workspaceBytes),
+          cell(timeOf(lesson, label, step))};
+}
+
+void runLayer(Lesson& lesson, const ConvolutionProblem& problem, const std::string& prefix,
+              bool tune, Table& table) {
+  const Target& target = lesson.target();
   const auto& [shape, type, layout] = problem;
+
+  // 1. Tensors: what the forward pass y = conv(x, w) + b saved, and the gradient that came for y.
   const auto input = [&](const std::string& name, const Dims& dims, uint32_t seed) {
     return lesson.input(prefix + name, problem.type, problem.layout(dims), uniform(dims, seed));
   };
-  const BoundTensor x = {'x', input("x", shape.x, kInputSeed)};
-  const BoundTensor w = {'w', input("w", shape.w, kWeightSeed)};
-  const BoundTensor dy = {'y', input("dy", shape.y(), 1)};
+  const DeviceTensor x = input("x", shape.x, kInputSeed);
+  const DeviceTensor w = input("w", shape.w, kWeightSeed);
+  const DeviceTensor dy = input("dy", shape.y(), 1);
   // A gradient has its tensor's dimensions. db is fp32, as a reduction may keep partial sums in it.
-  const BoundTensor dx = {'d', lesson.output("dx", type, layout(shape.x))};
-  const BoundTensor dw = {'d', lesson.output("dw", type, layout(shape.w))};
-  const BoundTensor db = {'d', lesson.output("db", CUDNN_DATA_FLOAT, layout(shape.bias()))};
+  const DeviceTensor dx = lesson.output("dx", type, layout(shape.x));
+  const DeviceTensor dw = lesson.output("dw", type, layout(shape.w));
+  const DeviceTensor db = lesson.output("db", CUDNN_DATA_FLOAT, layout(shape.bias()));
 
   // 2. A graph for each. The bias was broadcast from (1, K, 1, 1), so db is dy summed back to that.
   const Descriptor math = convolutionMath(shape);
-  const std::vector<Stage> gradients = {
-      {"dx",
-       {convolutionBackwardData(math, describe(dy), describe(w), describe(dx))},
-       {dy, w},
-       {dx}},
-      {"dw",
-       {convolutionBackwardFilter(math, describe(x), describe(dy), describe(dw))},
-       {x, dy},
-       {dw}},
-      {"db", {reduction(CUDNN_REDUCE_TENSOR_ADD, describe(dy), describe(db))}, {dy}, {db}}};
+  Step data("dx"), filter("dw"), bias("db");
+  data.add(
+      convolutionBackwardData(math, data.reads('y', dy), data.reads('w', w), data.writes('d', dx)));
+  filter.add(convolutionBackwardFilter(math, filter.reads('x', x), filter.reads('y', dy),
+                                       filter.writes('d', dw)));
+  bias.add(reduction(CUDNN_REDUCE_TENSOR_ADD, bias.reads('y', dy), bias.writes('d', db)));
 
-  std::vector<BoundPlan> plans;
-  for (const auto& [name, operations, inputs, outputs] : gradients) {
-    const Descriptor graph = operationGraph(target, operations);
-    const ConfigFilter wanted = sumsInFp32(outputs.front().tensor.type());
+  Steps gradients;
+  for (Step step : {data, filter, bias}) {
+    const bool isBias = step.name() == bias.name();
+    const ConfigFilter wanted = sumsInFp32(step.tensor('d').type());
     try {
       // 3. Each kind of operation has its own engines, numbered from 0.
-      const Plan plan = firstPlan(target, graph, wanted);
-      // 4. That plan with its workspace, or the fastest that a short search finds.
-      plans.push_back(tune && name != "db"
-                          ? tunedPlan(lesson, target, graph, inputs, outputs, {}, wanted, kLimits)
-                          : BoundPlan(lesson, target, plan, inputs, outputs));
+      const Plan plan = firstPlan(target, step.graph(target), wanted);
+
+      // 4. That plan with its workspace, unless the tuner finds a faster one.
+      step.bind(target, plan);
+      gradients.push_back(tune && !isBias ? tuned(target, step, wanted) : step);
     } catch (const NoEngine& refusal) {  // cuDNN 9.19 reduces neither NCHW nor 1-D tensors
-      if (name != "db" || (layout == nhwc && shape.spatialRank() > 1)) throw;
+      if (!isBias || (layout == nhwc && shape.spatialRank() > 1)) throw;
       std::printf("refused %sdb: %s\n", prefix.c_str(),
                   shortened(oneLine(refusal.what()), 200).c_str());
     }
@@ -125,28 +137,26 @@ void runLayer(Lesson& lesson, const Target& target, const ConvolutionProblem& pr
   for (const bool exact : {false, true}) {
     if (exact) {  // a weight gradient's sum is so long that one dropped product hides in its bound
       uint32_t seed = 0;
-      for (const DeviceTensor& each : {x.tensor, w.tensor, dy.tensor})
-        each.write(signs(each.dims(), ++seed));
+      for (const DeviceTensor& each : {x, w, dy}) each.write(signs(each.dims(), ++seed));
     }
-    const Array xValues = x.tensor.read(), wValues = w.tensor.read(), dyValues = dy.tensor.read();
-    for (size_t i = 0; i < plans.size(); ++i) {
+    const Array xValues = x.read(), wValues = w.read(), dyValues = dy.read();
+    for (const Step& step : gradients) {
       // 5. No gradient reads another, so they may run in any order.
-      const DeviceTensor& output = gradients[i].outputs.front().tensor;
-      const std::string& name = output.name();
-      plans[i].run();
+      run(lesson, step);
 
       // 6. All three are dot products, under lesson 04's bound; only their lengths differ.
+      const std::string& name = step.name();
       const DotProducts sums = name == "dx"   ? dataGradientReference(shape, dyValues, wValues)
                                : name == "dw" ? weightGradientReference(shape, xValues, dyValues)
                                               : biasGradientReference(shape, dyValues);
       const Checked checked =
-          lesson.check(prefix + name + (exact ? " on ±1" : ""), output,
-                       (exact ? exactly : withinBound)(sums, type, plans[i].notes()));
+          lesson.check(prefix + name + (exact ? " on ±1" : ""), step.tensor('d'),
+                       (exact ? exactly : withinBound)(sums, type, step.notes()));
 
       // 7. PyTorch gets the forward pass and dy, and autograd finds the gradients.
       lesson.dump("convolution_gradients", attributesOf(shape),
                   {{"x", xValues}, {"w", wValues}, {"dy", dyValues}}, {{name, checked}});
-      if (!exact) table.add(timedRow(prefix + name, output.dims(), plans[i]));
+      if (!exact) table.add(timedRow(lesson, prefix + name, step));
     }
   }
 }
@@ -154,26 +164,26 @@ void runLayer(Lesson& lesson, const Target& target, const ConvolutionProblem& pr
 // ConvTranspose2d(32, 16, 3, stride=2, padding=1) is the data gradient of a convolution from 16
 // channels to 32. Stride 2 takes both 27 and 28 rows to 14, so the way back is ambiguous: PyTorch
 // settles it with output_padding, and cuDNN with the dimensions of dx.
-void runTransposed(Lesson& lesson, const Target& target, const ConvolutionProblem& problem) {
+void runTransposed(Lesson& lesson, const ConvolutionProblem& problem) {
   const auto& [shape, type, layout] = problem;
   const Dims small = {4, 32, 14, 10}, filters = {32, 16, 3, 3};
-  const BoundTensor x = {'y', lesson.input("transposed x", type, layout(small), uniform(small, 2))};
-  const BoundTensor w = {'w',
-                         lesson.input("transposed w", type, layout(filters), uniform(filters, 3))};
-  const Array xValues = x.tensor.read(), wValues = w.tensor.read();
+  const DeviceTensor x = lesson.input("transposed x", type, layout(small), uniform(small, 2));
+  const DeviceTensor w = lesson.input("transposed w", type, layout(filters), uniform(filters, 3));
+  const Array xValues = x.read(), wValues = w.read();
   for (const int64_t extra : {0, 1}) {
     const ConvolutionShape mirror = {
         .x = {4, 16, 27 + extra, 19 + extra}, .w = filters, .prePad = {1, 1}, .stride = {2, 2}};
-    const BoundTensor y = {'d', lesson.output("y", type, layout(mirror.x))};
-    const Descriptor operation =  // x stands as dy, and y as dx
-        convolutionBackwardData(convolutionMath(mirror), describe(x), describe(w), describe(y));
-    const Plan plan = firstPlan(target, operationGraph(target, {operation}), sumsInFp32(type));
-    BoundPlan(lesson, target, plan, {x, w}, {y}).run();
+    const DeviceTensor y = lesson.output("y", type, layout(mirror.x));
+
+    // x stands as dy, and y as dx.
+    Step step("transposed, output_padding " + std::to_string(extra));
+    step.add(convolutionBackwardData(convolutionMath(mirror), step.reads('y', x),
+                                     step.reads('w', w), step.writes('d', y)));
+    step = planned(lesson.target(), step, {.wanted = sumsInFp32(type)});
+    run(lesson, step);
 
     const DotProducts sums = dataGradientReference(mirror, xValues, wValues);
-    const Checked checked =
-        lesson.check("transposed, output_padding " + std::to_string(extra), y.tensor,
-                     withinBound(sums, type, plan.config.numericalNotes));
+    const Checked checked = lesson.check(step.name(), y, withinBound(sums, type, step.notes()));
     lesson.dump("transposed_convolution",
                 {{"stride", mirror.stride}, {"padding", mirror.prePad}, {"output_padding", extra}},
                 {{"x", xValues}, {"w", wValues}}, {{"y", checked}});
@@ -190,17 +200,16 @@ struct Options {
 void walk(Lesson& lesson, const Options& options) {
   const auto& [problem, ownProblem, tune, sweep] = options;
   if (problem.type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  const GradientSteps steps = {convolutionBackwardData, convolutionBackwardFilter, sumsInFp32};
-  if (sweep > 0) return sweepGradients(lesson, target, sweep, steps);
+  const GradientRecipes recipes = {convolutionBackwardData, convolutionBackwardFilter, sumsInFp32};
+  if (sweep > 0) return sweepGradients(lesson, sweep, recipes);
 
-  Table table = gradientTable();
-  runLayer(lesson, target, problem, "", tune, table);
+  Table table("Gradients", {"gradient", "dims", "engine", "nondeterministic", "workspace", "µs"});
+  runLayer(lesson, problem, "", tune, table);
   if (!ownProblem) {
     ConvolutionProblem strided = problem;
     strided.shape.stride = {2, 2};
-    runLayer(lesson, target, strided, "strided ", tune, table);
-    runTransposed(lesson, target, problem);
+    runLayer(lesson, strided, "strided ", tune, table);
+    runTransposed(lesson, problem);
   }
   table.print();
 }

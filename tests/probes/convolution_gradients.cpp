@@ -3,7 +3,7 @@
 #include "../../common/reference/convolution_gradients.h"
 #include "../../common/run/dump_attributes.h"
 
-#include "../../common/problems/convolution_problem.h"
+#include "../../common/cases/convolution_problem.h"
 #include "probe.h"
 
 using namespace course;

@@ -6,11 +6,11 @@
 #include <iterator>
 #include <sstream>
 
+#include "../../common/cases/convolution_problem.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/convolution_backward.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/tensor.h"
-#include "../../common/problems/convolution_problem.h"
 #include "../../common/reference/repeats.h"
 #include "../../common/run/engine_names.h"
 #include "../../common/run/gpu.h"
