@@ -1,17 +1,12 @@
-// The definitions for parametric_activations.h.
+// Activations that take a number, of an input x that has no error, in float64.
+// docs/tolerances/pointwise.md derives the bounds.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "activations.h"
-#include "parametric_activations.h"
+#include "../../common/reference/activations.h"
 
 namespace course {
 
-COURSE_INLINE Expected leakyReluReference(const Array& x, double slope) {
-  return leakyReluBackwardReference(x, x, slope);  // y = x·f'(x)
-}
-
-COURSE_INLINE Expected leakyReluBackwardReference(const Array& x, const Array& dy, double slope) {
+inline Expected leakyReluBackwardReference(const Array& x, const Array& dy, double slope) {
   return propagate(given(x), "leaky ReLU: a = ε·|ref|",
                    [&](Bounded input, const Index& index) -> Bounded {
                      const double product = dy.at(index) * (input.value > 0 ? 1 : slope);
@@ -19,13 +14,18 @@ COURSE_INLINE Expected leakyReluBackwardReference(const Array& x, const Array& d
                    });
 }
 
-COURSE_INLINE Expected clipReference(const Array& x, double limit) {
+inline Expected leakyReluReference(const Array& x, double slope) {
+  return leakyReluBackwardReference(x, x, slope);  // y = x·f'(x)
+}
+
+// x, held between -limit and limit.
+inline Expected clipReference(const Array& x, double limit) {
   return propagate(given(x), "", [=](Bounded input, const Index&) -> Bounded {
     return {std::clamp(input.value, -limit, limit), 0};
   });
 }
 
-COURSE_INLINE Expected eluReference(const Array& x, double alpha) {
+inline Expected eluReference(const Array& x, double alpha) {
   return propagate(given(x), "ELU, below 0: a = alpha·ε·((2 + 1.2·|x|)·exp(x) + 2)",
                    [=](Bounded input, const Index&) -> Bounded {
                      if (input.value > 0) return input;
@@ -34,7 +34,7 @@ COURSE_INLINE Expected eluReference(const Array& x, double alpha) {
                    });
 }
 
-COURSE_INLINE Expected softplusReference(const Array& x, double beta) {
+inline Expected softplusReference(const Array& x, double beta) {
   return propagate(given(x), "softplus: a = ε·(7 + 2.2·|beta·x|)/beta + 5·ε·ref",
                    [=](Bounded input, const Index&) -> Bounded {
                      const double z = beta * input.value, y = std::log1p(std::exp(z)) / beta;
@@ -43,7 +43,7 @@ COURSE_INLINE Expected softplusReference(const Array& x, double beta) {
                    });
 }
 
-COURSE_INLINE Expected swishReference(const Array& x, double beta) {
+inline Expected swishReference(const Array& x, double beta) {
   return propagate(given(x), "swish: a = |x|·(the error of sigmoid(beta·x)) + ε·|ref|",
                    [=](Bounded input, const Index&) -> Bounded {
                      const double z = beta * input.value;
