@@ -3,12 +3,15 @@
 // Builds on lessons 05 and 06. New here: the matmul operation, batches and transposes by strides,
 // and the engine that hands a graph to cuBLASLt.
 
-#include "../../common/cudnn/graph.h"
+#include "../../common/cases/matmul_problem.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/refusal_log.h"
-#include "../../common/problems/linear_layer.h"
-#include "../../common/problems/matmul_sweep.h"
-#include "../../common/run/operands.h"
+#include "../../common/reference/activations.h"
+#include "../../common/reference/matmul.h"
+#include "../../common/run/steps.h"
+#include "../../common/support/table.h"
+#include "fastest_plan.h"
+#include "sweep.h"
 
 using namespace course;
 
@@ -43,6 +46,15 @@ struct Options {
   int64_t sweep;
 };
 
+// How the operands of c = a·b lie in memory.
+struct MatmulForm {
+  std::string name;
+  Layout a, b;
+
+  Layout c() const { return packed({a.dims[0], a.dims[1], b.dims[2]}); }
+  bool sharesB() const { return a.dims[0] != b.dims[0]; }
+};
+
 // The same dimensions as packed(dims), with each matrix stored column by column.
 Layout columnMajor(const Dims& dims) {
   return transposed(packed({dims[0], dims[2], dims[1]}), 1, 2);
@@ -56,50 +68,52 @@ std::vector<MatmulForm> formsOf(int64_t batch, const MatmulShape& shape) {
           {"b shared", packed(a), packed({1, shape.k, shape.n})}};  // one b serves all of a's batch
 }
 
-Table::Row multiply(Lesson& lesson, const Target& target, const MatmulForm& form,
-                    cudnnDataType_t type) {
-  // 1. Tensors, each with its UID.
-  const BoundTensor a = {'a', lesson.input("a", type, form.a, uniform(form.a.dims, kInputSeed))};
-  const BoundTensor b = {'b', lesson.input("b", type, form.b, uniform(form.b.dims, kWeightSeed))};
-  const BoundTensor c = {'c', lesson.output("c", type, form.c())};
+Table::Row multiply(Lesson& lesson, const MatmulForm& form, cudnnDataType_t type) {
+  const Target& target = lesson.target();
+
+  // 1. Tensors.
+  const DeviceTensor a = lesson.input("a", type, form.a, uniform(form.a.dims, kInputSeed));
+  const DeviceTensor b = lesson.input("b", type, form.b, uniform(form.b.dims, kWeightSeed));
+  const DeviceTensor c = lesson.output("c", type, form.c());
 
   // 2. One operation, the same for every form.
-  const Descriptor graph = operationGraph(target, {matmul(describe(a), describe(b), describe(c))});
+  Step step(form.name);
+  step.add(matmul(step.reads('a', a), step.reads('b', b), step.writes('c', c)));
 
   // 3. Heuristics: the first-ranked engine that builds.
-  const Plan plan = firstPlan(target, graph);
+  const Plan plan = firstPlan(target, step.graph(target));
 
-  // 4. The plan gets its workspace.
-  const BoundPlan bound(lesson, target, plan, {a, b}, {c});
-  const std::optional<double> microseconds = bound.time(form.name);
+  // 4. The plan gets its workspace and variant pack.
+  step.bind(target, plan);
+  const std::optional<double> microseconds = timeOf(lesson, form.name, step);
 
   for (const bool onSigns : {false, true}) {
     if (onSigns) {
-      a.tensor.write(signs(form.a.dims, 1));
-      b.tensor.write(signs(form.b.dims, 2));
+      a.write(signs(a.dims(), 1));
+      b.write(signs(b.dims(), 2));
     }
-    // 5. Execute, with the variant pack that binds the three UIDs.
-    bound.run();
+    // 5. Execute.
+    run(lesson, step);
 
     // 6. Check: within the bound on random data, and exactly on ±1.
-    const Array aValues = a.tensor.read(), bValues = b.tensor.read();
+    const Array aValues = a.read(), bValues = b.read();
     const DotProducts sums = matmulReference(aValues, bValues);
     const Checked checked =
-        onSigns ? lesson.check(form.name + " on ±1", c.tensor, exactly(sums, type, bound.notes()))
-                : lesson.check(form.name, c.tensor, withinBound(sums, type, bound.notes()));
+        onSigns ? lesson.check(form.name + " on ±1", c, exactly(sums, type, step.notes()))
+                : lesson.check(form.name, c, withinBound(sums, type, step.notes()));
 
     // 7. Dump for PyTorch.
     lesson.dump("matmul", {}, {{"a", aValues}, {"b", bValues}}, {{"c", checked}});
   }
-  return {form.name, toString(form.a.strides), toString(form.b.strides), matmulEngineOf(plan),
+  return {form.name, toString(form.a.strides), toString(form.b.strides), engineAndKind(plan),
           cell(microseconds)};
 }
 
-void batchesAndTransposes(Lesson& lesson, const Target& target, const Options& options) {
+void batchesAndTransposes(Lesson& lesson, const Options& options) {
   Table table("Operands by strides", {"form", "strides of a", "strides of b", "engine", "µs"});
   for (const MatmulForm& form : formsOf(options.batch, options.shape)) {
     try {
-      table.add(multiply(lesson, target, form, options.type));
+      table.add(multiply(lesson, form, options.type));
     } catch (const NoEngine& refusal) {
       // The one refusal to expect: in cuDNN 9.19, no engine shares an operand on Turing.
       if (!form.sharesB() || lesson.gpu().capability() >= kAmpere) throw;
@@ -111,37 +125,52 @@ void batchesAndTransposes(Lesson& lesson, const Target& target, const Options& o
 
 // ---- A linear layer: y = GELU(x·wᵀ + bias) ----
 
-Descriptor describeTransposed(const BoundTensor& bound) {
-  return tensor(bound.uid, bound.tensor.type(), transposed(bound.tensor.layout(), 1, 2));
+struct LinearLayer {
+  DeviceTensor x, w, bias, y;  // (1, M, K), (1, N, K), (1, 1, N) and (1, M, N)
+};
+
+LinearLayer randomLayer(Lesson& lesson, const MatmulShape& shape, cudnnDataType_t type) {
+  const auto [m, n, k] = shape;
+  // Sums with a deviation of 1 fall where GELU bends.
+  const Array weights = uniform({1, n, k}, kWeightSeed, 3 / std::sqrt(double(k)));
+  return {.x = lesson.input("x", type, packed({1, m, k}), uniform({1, m, k}, kInputSeed)),
+          .w = lesson.input("w", type, packed(weights.dims), weights),
+          .bias = lesson.input("bias", type, packed({1, 1, n}), uniform({1, 1, n}, 1)),
+          .y = lesson.output("y", type, packed({1, m, n}))};
 }
 
 // The layer as it is written. PyTorch keeps w as (N, K), so wᵀ is a column-major operand.
-Descriptor layerGraph(const Target& target, const LinearLayer& layer, cudnnPointwiseMode_t gelu) {
-  const Descriptor sum = virtualTensor('s', CUDNN_DATA_FLOAT, layer.y.tensor.layout());
-  const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, layer.y.tensor.layout());
-  const Descriptor weights = describeTransposed(layer.w);
-  return operationGraph(target, {matmul(describe(layer.x), weights, sum),
-                                 pointwise(CUDNN_POINTWISE_ADD, sum, describe(layer.bias), biased),
-                                 pointwise(gelu, biased, describe(layer.y))});
+Step layerStep(const std::string& name, const LinearLayer& layer, Gelu formula) {
+  Step step(name);
+  const Descriptor weights = step.reads('w', layer.w.transposed());
+  const Descriptor sum = step.edge('s', layer.y.layout());
+  const Descriptor biased = step.edge('t', layer.y.layout());
+  const cudnnPointwiseMode_t mode =
+      formula == Gelu::kErf ? CUDNN_POINTWISE_GELU_FWD : CUDNN_POINTWISE_GELU_APPROX_TANH_FWD;
+  step.add(matmul(step.reads('x', layer.x), weights, sum));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, sum, step.reads('b', layer.bias), biased));
+  step.add(pointwise(mode, biased, step.writes('y', layer.y)));
+  return step;
 }
 
 // The same memory as yᵀ = GELU(w·xᵀ + biasᵀ). In cuDNN 9.19, the cuBLASLt engine knows only a bias
 // with one value for each row, and only GELU_FWD.
-Descriptor transposedLayerGraph(const Target& target, const LinearLayer& layer) {
-  const Layout result = transposed(layer.y.tensor.layout(), 1, 2);
-  const Descriptor sum = virtualTensor('s', CUDNN_DATA_FLOAT, result);
-  const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, result);
-  const Descriptor bias = describeTransposed(layer.bias);  // (1, N, 1)
-  return operationGraph(target,
-                        {matmul(describe(layer.w), describeTransposed(layer.x), sum),
-                         pointwise(CUDNN_POINTWISE_ADD, sum, bias, biased),
-                         pointwise(CUDNN_POINTWISE_GELU_FWD, biased, describeTransposed(layer.y))});
+Step transposedLayerStep(const std::string& name, const LinearLayer& layer) {
+  Step step(name);
+  const DeviceTensor y = layer.y.transposed();
+  const Descriptor bias = step.reads('b', layer.bias.transposed());  // (1, N, 1)
+  const Descriptor sum = step.edge('s', y.layout());
+  const Descriptor biased = step.edge('t', y.layout());
+  step.add(matmul(step.reads('w', layer.w), step.reads('x', layer.x.transposed()), sum));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, sum, bias, biased));
+  step.add(pointwise(CUDNN_POINTWISE_GELU_FWD, biased, step.writes('y', y)));
+  return step;
 }
 
 // A matmul's engine 0 calls cuBLASLt, and its one knob picks the kernel. Asking by hand finds its
 // plans wherever the heuristics rank them. In cuDNN 9.19 it needs a GPU even to plan.
-std::vector<Plan> cublasLtPlans(const Target& target, const Descriptor& graph,
-                                const std::string& name, int64_t kernels) {
+std::vector<Plan> cublasLtPlans(const Target& target, const Step& step, int64_t kernels) {
+  const Descriptor graph = step.graph(target);
   RefusalLog log;
   std::vector<Plan> plans;
   std::string reason;
@@ -158,41 +187,91 @@ std::vector<Plan> cublasLtPlans(const Target& target, const Descriptor& graph,
       reason = fault.what();
     }
   }
-  if (plans.empty()) reportRefusedForm("cuBLASLt engine, " + name, reason);
+  if (plans.empty()) reportRefusedForm("cuBLASLt engine, " + step.name(), reason);
   return plans;
 }
 
-Plan preferringCublasLt(const Target& target, const Descriptor& graph, const std::string& name) {
-  const std::vector<Plan> plans = cublasLtPlans(target, graph, name, 1);
-  return plans.empty() ? firstPlan(target, graph) : plans.front();
+Step preferringCublasLt(const Target& target, Step step) {
+  const std::vector<Plan> plans = cublasLtPlans(target, step, 1);
+  if (plans.empty()) return planned(target, step);
+  step.bind(target, plans.front());
+  return step;
 }
 
-void linearLayer(Lesson& lesson, const Target& target, const Options& options) {
-  const LinearLayer layer = randomLinearLayer(lesson, options.shape, options.type);
-  const Descriptor byErf = layerGraph(target, layer, CUDNN_POINTWISE_GELU_FWD);
-  const Descriptor flipped = transposedLayerGraph(target, layer);
-  const Descriptor byTanh = layerGraph(target, layer, CUDNN_POINTWISE_GELU_APPROX_TANH_FWD);
+// Runs, checks, dumps and times one form of the layer. `sums` is x·wᵀ, which all forms share.
+Table::Row runForm(Lesson& lesson, const LinearLayer& layer, const DotProducts& sums,
+                   const Step& form, Gelu formula) {
+  run(lesson, form);
+  const Array x = layer.x.read(), w = layer.w.read(), bias = layer.bias.read();
+  const cudnnDataType_t type = layer.y.type();
+  const Expected sum = withinBound(sums, type, form.notes());
+  const Expected biased = plus(sum, bias);
+  // cuBLASLt has one GELU, whatever the graph says, and may run its epilogue as a second kernel.
+  const Checked checked = lesson.check(form.name(), layer.y,
+                                       isCublasLt(form.plan().config)
+                                           ? eitherGelu(plus(storedAs(type, sum), bias), formula)
+                                           : gelu(biased, formula));
+  lesson.dump("linear_gelu", {{"approximate", approximationOf(formula)}},
+              {{"x", x}, {"w", w}, {"bias", bias}}, {{"y", checked}});
 
-  LayerForms forms(lesson, target, layer);  // runs, checks, dumps and times each plan that it gets
-  forms.add("erf", preferringCublasLt(target, byErf, "erf"), Gelu::kErf);
-  forms.add("erf, transposed", preferringCublasLt(target, flipped, "erf, transposed"), Gelu::kErf);
-  forms.add("tanh", firstPlan(target, byTanh), Gelu::kTanh);
-  if (options.tune) {
-    constexpr int64_t kCublasLtKernels = 10;  // the range of its knob
-    forms.addOtherStorage([&](const LinearLayer& other) {
-      return layerGraph(target, other, CUDNN_POINTWISE_GELU_APPROX_TANH_FWD);
-    });
-    forms.addFastest(byTanh, cublasLtPlans(target, flipped, "transposed", kCublasLtKernels));
+  std::string fit = "-";
+  if (checked.judged()) fit = nearerFormula(biased, checked.result) == Gelu::kErf ? "erf" : "tanh";
+  return {form.name(), engineAndKind(form.plan()), std::to_string(form.plan().workspaceBytes), fit,
+          cell(timeOf(lesson, form.name(), form))};
+}
+
+// For --tune: the same values, with the bias or the weights stored in another way.
+Steps otherStorage(Lesson& lesson, const LinearLayer& layer) {
+  const auto& [x, w, bias, y] = layer;
+  const DeviceTensor wideBias = lesson.input("bias", CUDNN_DATA_FLOAT, bias.layout(), bias.read());
+  const DeviceTensor byColumns = lesson.input("w", w.type(), columnMajor(w.dims()), w.read());
+  return {layerStep("tanh, fp32 bias", {x, w, wideBias, y}, Gelu::kTanh),
+          layerStep("tanh, w as (K, N)", {x, byColumns, bias, y}, Gelu::kTanh)};
+}
+
+void addTunedForms(Lesson& lesson, const LinearLayer& layer, const DotProducts& sums,
+                   Table& table) {
+  const Target& target = lesson.target();
+  for (const Step& form : otherStorage(lesson, layer)) {
+    try {  // whether an engine takes such a form is the question, so a refusal is an answer
+      table.add(runForm(lesson, layer, sums, planned(target, form), Gelu::kTanh));
+    } catch (const NeedsOtherCudnn&) {
+      throw;
+    } catch (const NoEngine& refusal) {
+      reportRefusedForm(form.name(), refusal.what());
+    } catch (const CudnnError& error) {
+      if (!error.notSupported()) throw;
+      reportRefusedForm(form.name(), error.what());
+    }
   }
-  forms.print();
+  constexpr int64_t kCublasLtKernels = 10;  // the range of its knob
+  const std::vector<Plan> rivals =
+      cublasLtPlans(target, transposedLayerStep("transposed", layer), kCublasLtKernels);
+  const Step fastest = withFastestPlan(target, layerStep("tuned", layer, Gelu::kTanh), rivals);
+  table.add(runForm(lesson, layer, sums, fastest, Gelu::kTanh));
+}
+
+void linearLayer(Lesson& lesson, const Options& options) {
+  const Target& target = lesson.target();
+  const LinearLayer layer = randomLayer(lesson, options.shape, options.type);
+  const DotProducts sums = matmulReference(layer.x.read(), transposed(layer.w.read()));
+  const Step byErf = layerStep("erf", layer, Gelu::kErf);
+  const Step flipped = transposedLayerStep("erf, transposed", layer);
+  const Step byTanh = layerStep("tanh", layer, Gelu::kTanh);
+
+  Table table("Bias and GELU", {"form", "engine", "workspace", "result fits", "µs"});
+  table.add(runForm(lesson, layer, sums, preferringCublasLt(target, byErf), Gelu::kErf));
+  table.add(runForm(lesson, layer, sums, preferringCublasLt(target, flipped), Gelu::kErf));
+  table.add(runForm(lesson, layer, sums, planned(target, byTanh), Gelu::kTanh));
+  if (options.tune) addTunedForms(lesson, layer, sums, table);
+  table.print();
 }
 
 void walk(Lesson& lesson, const Options& options) {
   if (options.type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  if (options.sweep > 0) return sweepMatmuls(lesson, target, options.sweep, {formsOf, matmul});
-  if (!options.tune) batchesAndTransposes(lesson, target, options);
-  linearLayer(lesson, target, options);
+  if (options.sweep > 0) return sweepMatmuls(lesson, options.sweep, formsOf, matmul);
+  if (!options.tune) batchesAndTransposes(lesson, options);
+  linearLayer(lesson, options);
 }
 
 Options readFlags(Flags& flags) {
