@@ -3,11 +3,16 @@
 // Builds on lessons 05 and 09. New here: the norm operations, saved and running statistics, and
 // folding a trained norm into the convolution before it.
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
+#include "../../common/cudnn/norm.h"
 #include "../../common/cudnn/pointwise.h"
-#include "../../common/problems/batch_norm_layer.h"
-#include "../../common/problems/norm_sweep.h"
+#include "../../common/reference/convolution.h"
+#include "../../common/reference/norms.h"
+#include "../../common/run/dump_attributes.h"
+#include "../../common/run/steps.h"
 #include "../../common/support/table.h"
+#include "sweep.h"
 
 using namespace course;
 
@@ -15,138 +20,185 @@ namespace {
 
 constexpr float kVarianceEpsilon = 1e-5F;
 constexpr float kFactor = 0.1F;  // the new batch's share of the running statistics
-constexpr TuningLimits kTuning = {.candidates = 8, .milliseconds = 500};
 
 struct Options {
-  BatchNormProblem problem;
+  Dims x;
+  cudnnDataType_t type;
+  Flags::LayoutMaker layout;
   bool trainingOnly;
   bool tune;
   int64_t sweep;
-};
 
-// What the parts of the lesson share.
-struct Context {
-  Lesson& lesson;
-  const Options& options;
-  const Target& target;
-  BatchNormLayer layer;
-  Table table;
-
-  void addRow(const std::string& name, const BoundPlan& bound) {
-    table.add({name, std::to_string(bound.plan().config.engineIndex),
-               std::to_string(bound.plan().workspaceBytes), cell(bound.time(name))});
+  Planning planning() const {
+    return {.policy = {.candidates = 8}, .tune = tune, .milliseconds = 500};
   }
 };
+
+struct Layer {
+  DeviceTensor x;                                          // (N, C, H, W)
+  DeviceTensor scale, bias, runningMean, runningVariance;  // (1, C, 1, 1), fp32 whatever x is
+};
+
+Layer randomLayer(Lesson& lesson, const Options& options) {
+  const Dims channels = {1, options.x[1], 1, 1};
+  const auto perChannel = [&](const std::string& name, uint32_t seed, double centre) {
+    return lesson.input(name, CUDNN_DATA_FLOAT, options.layout(channels),
+                        uniform(channels, seed, 0.5, centre));
+  };
+  // x is off centre: with a mean of zero, forgetting to subtract it would go unseen.
+  return {.x = lesson.input("x", options.type, options.layout(options.x),
+                            uniform(options.x, kInputSeed, 2, 1)),
+          .scale = perChannel("scale", 1, 1),
+          .bias = perChannel("bias", 2, 0),
+          .runningMean = perChannel("running mean", 3, 0),
+          .runningVariance = perChannel("running variance", 4, 1)};
+}
+
+// The layer's four vectors, as the references take them.
+FrozenNorm vectorsOf(const Layer& layer) {
+  return {layer.scale.read(), layer.bias.read(), layer.runningMean.read(),
+          layer.runningVariance.read(), kVarianceEpsilon};
+}
+
+// For a dump: `inputs`, and then those vectors.
+std::vector<DumpedInput> withVectors(const FrozenNorm& norm, std::vector<DumpedInput> inputs) {
+  inputs.push_back({"scale", norm.scale});
+  inputs.push_back({"bias", norm.bias});
+  inputs.push_back({"mean", norm.mean});
+  inputs.push_back({"variance", norm.variance});
+  return inputs;
+}
+
+DeviceTensor outputLike(Lesson& lesson, const std::string& name, const DeviceTensor& model) {
+  return lesson.output(name, model.type(), model.layout());
+}
+
+Table::Row timeRow(Lesson& lesson, const Step& step) {
+  return {step.name(), engineText(step), std::to_string(step.plan().workspaceBytes),
+          cell(timeOf(lesson, step.name(), step))};
+}
+
+// ---- Training ----
 
 // What training keeps for the backward pass. invStd is 1/√(variance + epsilon).
 struct Saved {
   DeviceTensor mean, invStd;
 };
 
-Saved train(Context& context, const Array& x, const NormReference& reference) {
-  auto& [lesson, options, target, layer, table] = context;
-  // 1. Tensors. Each gets its UID below, where `operands` also notes it for the variant pack.
-  const DeviceTensor y = outputShapedAs(lesson, "y", layer.x);
-  const DeviceTensor mean = outputShapedAs(lesson, "mean", layer.scale);
-  const DeviceTensor invStd = outputShapedAs(lesson, "invStd", layer.scale);
-  const DeviceTensor nextMean = outputShapedAs(lesson, "next mean", layer.scale);
-  const DeviceTensor nextVar = outputShapedAs(lesson, "next variance", layer.scale);
-  float epsilon = kVarianceEpsilon;
-  float factor = kFactor;
-  Operands operands;
+Saved train(Lesson& lesson, const Options& options, const Layer& layer, const Array& x,
+            const NormReference& reference, Table& table) {
+  const Target& target = lesson.target();
+
+  // 1. Tensors. Each gets its UID below, where it is given to the operation.
+  const DeviceTensor y = outputLike(lesson, "y", layer.x);
+  const DeviceTensor mean = outputLike(lesson, "mean", layer.scale);
+  const DeviceTensor invStd = outputLike(lesson, "invStd", layer.scale);
+  const DeviceTensor nextMean = outputLike(lesson, "next mean", layer.scale);
+  const DeviceTensor nextVar = outputLike(lesson, "next variance", layer.scale);
+  Step step("training");
 
   // 2. One operation: y = scale·(x − mean)·invStd + bias.
   Descriptor norm(CUDNN_BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR);
   norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_MODE, CUDNN_BATCH_NORM);
   norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_PHASE, CUDNN_NORM_FWD_TRAINING);
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_XDESC, operands.reads('x', layer.x));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_SCALE_DESC, operands.reads('s', layer.scale));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_BIAS_DESC, operands.reads('b', layer.bias));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_EPSILON_DESC, operands.scalar('e', &epsilon));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_YDESC, operands.writes('y', y));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_XDESC, step.reads('x', layer.x));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_SCALE_DESC, step.reads('s', layer.scale));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_BIAS_DESC, step.reads('b', layer.bias));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_EPSILON_DESC, step.scalar('e', kVarianceEpsilon));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_YDESC, step.writes('y', y));
   // The saved statistics. INV_VARIANCE is a misnomer for invStd.
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_MEAN_DESC, operands.writes('m', mean));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, operands.writes('i', invStd));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_MEAN_DESC, step.writes('m', mean));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, step.writes('i', invStd));
   // The running statistics: next = (1 − factor)·old + factor·batch.
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_EXP_AVG_FACTOR_DESC, operands.scalar('f', &factor));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_EXP_AVG_FACTOR_DESC, step.scalar('f', kFactor));
   norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_INPUT_RUNNING_MEAN_DESC,
-           operands.reads('r', layer.runningMean));
+           step.reads('r', layer.runningMean));
   norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_INPUT_RUNNING_VAR_DESC,
-           operands.reads('v', layer.runningVariance));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_OUTPUT_RUNNING_MEAN_DESC, operands.writes('R', nextMean));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_OUTPUT_RUNNING_VAR_DESC, operands.writes('V', nextVar));
+           step.reads('v', layer.runningVariance));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_OUTPUT_RUNNING_MEAN_DESC, step.writes('R', nextMean));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_OUTPUT_RUNNING_VAR_DESC, step.writes('V', nextVar));
   norm.finalize();
-  const Descriptor graph = operationGraph(target, {norm});
+  step.add(norm);
 
   // 3. Heuristics: the first-ranked engine that builds.
-  const Plan plan = firstPlan(target, graph);
+  const Plan plan = firstPlan(target, step.graph(target));
 
-  // 4. That plan gets its workspace, unless --tune measures a faster one.
-  const BoundPlan bound = options.tune ? operands.bindTuned(lesson, target, graph, kTuning)
-                                       : operands.bind(lesson, target, plan);
-  context.addRow("training", bound);
+  // 4. Its workspace, and the variant pack of all twelve UIDs. --tune may find a faster plan.
+  step.bind(target, plan);
+  if (options.tune) step = planned(target, step, options.planning());
+  table.add(timeRow(lesson, step));
 
-  // 5. Execute, with the variant pack of all twelve UIDs.
-  bound.run();
+  // 5. Execute.
+  run(lesson, step);
 
   // 6. Check. A wrong running statistic leaves y right, and shows only once the model is deployed.
-  const Array scale = layer.scale.read(), bias = layer.bias.read();
-  const Array oldMean = layer.runningMean.read(), oldVar = layer.runningVariance.read();
-  const std::array checked = {
-      lesson.check("training", y, reference.y(scale, bias)),
-      lesson.check("saved mean", mean, reference.mean()),
-      lesson.check("saved invStd", invStd, reference.invStd()),
-      lesson.check("running mean", nextMean, reference.runningMean(oldMean, kFactor)),
-      lesson.check("running variance", nextVar, reference.runningVariance(oldVar, kFactor))};
+  const FrozenNorm old = vectorsOf(layer);
+  const Checked checkedY = lesson.check("training", y, reference.y(old.scale, old.bias));
+  const Checked checkedMean = lesson.check("saved mean", mean, reference.mean());
+  const Checked checkedInvStd = lesson.check("saved invStd", invStd, reference.invStd());
+  const Checked checkedNextMean =
+      lesson.check("running mean", nextMean, reference.runningMean(old.mean, kFactor));
+  const Checked checkedNextVar =
+      lesson.check("running variance", nextVar, reference.runningVariance(old.variance, kFactor));
 
-  // 7. Dump for PyTorch.
-  dumpBatchNormTraining(lesson, x, {scale, bias, oldMean, oldVar, kVarianceEpsilon}, kFactor,
-                        checked);
+  // 7. Dump for PyTorch, which calls the factor momentum.
+  lesson.dump("batch_norm_training", {{"epsilon", kVarianceEpsilon}, {"momentum", kFactor}},
+              withVectors(old, {{"x", x}}),
+              {{"y", checkedY},
+               {"mean", checkedMean},
+               {"inv_std", checkedInvStd},
+               {"next_mean", checkedNextMean},
+               {"next_variance", checkedNextVar}});
   return {mean, invStd};
 }
 
-// The walk's planning and running, for the graphs that follow.
-BoundPlan planAndRun(Context& context, const std::string& name,
-                     const std::vector<Descriptor>& operations, const Operands& operands) {
-  auto& [lesson, options, target, layer, table] = context;
-  const Descriptor graph = operationGraph(target, operations);
-  BoundPlan bound = options.tune ? operands.bindTuned(lesson, target, graph, kTuning)
-                                 : operands.bind(lesson, target, firstPlan(target, graph));
-  context.addRow(name, bound);
-  bound.run();
-  return bound;
-}
-
-void backward(Context& context, const Saved& saved, const Array& x,
-              const NormReference& reference) {
-  auto& [lesson, options, target, layer, table] = context;
-  const BatchNormGradients gradients = gradientsOf(lesson, layer);
-  const auto& [dy, dx, dscale, dbias] = gradients;
+void backward(Lesson& lesson, const Options& options, const Layer& layer, const Saved& saved,
+              const Array& x, const NormReference& reference, Table& table) {
+  const DeviceTensor dy =
+      lesson.input("dy", layer.x.type(), layer.x.layout(), uniform(options.x, 5, 1, 0.25));
+  const DeviceTensor dx = outputLike(lesson, "dx", layer.x);
+  const DeviceTensor dscale = outputLike(lesson, "dscale", layer.scale);
+  const DeviceTensor dbias = outputLike(lesson, "dbias", layer.scale);
 
   // One operation gives all three gradients. It reads the saved statistics, not the running ones.
-  Operands operands;
+  Step step("backward");
   Descriptor norm(CUDNN_BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR);
   norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_MODE, CUDNN_BATCH_NORM);
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_XDESC, operands.reads('x', layer.x));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DYDESC, operands.reads('Y', dy));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_SCALE_DESC, operands.reads('s', layer.scale));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_MEAN_DESC, operands.reads('m', saved.mean));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_INV_VARIANCE_DESC, operands.reads('i', saved.invStd));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DXDESC, operands.writes('X', dx));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DSCALE_DESC, operands.writes('S', dscale));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC, operands.writes('B', dbias));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_XDESC, step.reads('x', layer.x));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DYDESC, step.reads('Y', dy));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_SCALE_DESC, step.reads('s', layer.scale));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_MEAN_DESC, step.reads('m', saved.mean));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_INV_VARIANCE_DESC, step.reads('i', saved.invStd));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DXDESC, step.writes('X', dx));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DSCALE_DESC, step.writes('S', dscale));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC, step.writes('B', dbias));
   norm.finalize();
-  const BoundPlan bound = planAndRun(context, "backward", {norm}, operands);
+  step.add(norm);
 
-  const Array scale = layer.scale.read(), dyValues = dy.read();
+  step = planned(lesson.target(), step, options.planning());
+  table.add(timeRow(lesson, step));
+  run(lesson, step);
+
+  const Array scale = layer.scale.read();
+  Array dyValues = dy.read();
   lesson.dump("batch_norm_backward", {{"epsilon", kVarianceEpsilon}},
               {{"x", x}, {"scale", scale}, {"dy", dyValues}},
               {{"dx", lesson.check("dx", dx, reference.dx(dyValues, scale))},
                {"dscale", lesson.check("dscale", dscale, reference.dscale(dyValues, scale.dims))},
                {"dbias", lesson.check("dbias", dbias, reference.dbias(dyValues, scale.dims))}});
   if (options.trainingOnly) return;
-  checkDbiasOnSigns(lesson, bound, gradients, reference, x, scale, kVarianceEpsilon);
+
+  // One term missing from a channel's sum can hide in the usual tolerance, but not in a sum of ±1.
+  dyValues = signs(x.dims, 6);
+  dy.write(dyValues);
+  run(lesson, step);
+  const Expected counted = reference.scaledDbias(dyValues, scale.dims);
+  lesson.dump("batch_norm_backward", {{"epsilon", kVarianceEpsilon}},
+              {{"x", x}, {"scale", scale}, {"dy", dyValues}},
+              {{"dbias", lesson.check("dbias on ±1", dbias, counted)}});
 }
+
+// ---- Inference ----
 
 // With its statistics fixed, a norm is only gain·x + shift for each channel.
 std::pair<Array, Array> gainsAndShifts(const FrozenNorm& frozen) {
@@ -159,9 +211,8 @@ std::pair<Array, Array> gainsAndShifts(const FrozenNorm& frozen) {
 }
 
 // relu(norm(conv(x, w))) with no norm in the graph.
-void folded(Context& context, const FrozenNorm& frozen) {
-  Lesson& lesson = context.lesson;
-  const cudnnDataType_t type = context.layer.x.type();
+void folded(Lesson& lesson, const Options& options, const FrozenNorm& frozen, Table& table) {
+  const cudnnDataType_t type = options.type;
   const ConvolutionShape shape = {
       .x = {2, 16, 14, 14}, .w = {frozen.scale.size(), 16, 3, 3}, .prePad = {1, 1}};
   const DeviceTensor x = lesson.input("image", type, nhwc(shape.x), uniform(shape.x, 7));
@@ -176,74 +227,126 @@ void folded(Context& context, const FrozenNorm& frozen) {
   const DeviceTensor w = lesson.input("folded filters", type, nhwc(shape.w), filters);
   const DeviceTensor b = lesson.input("folded bias", type, nhwc(shape.bias()), shifts);
   const DeviceTensor y = lesson.output("y", type, nhwc(shape.y()));
-  const Descriptor sum = virtualTensor('s', CUDNN_DATA_FLOAT, y.layout());
-  const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, y.layout());
-  Operands operands;
-  const std::vector<Descriptor> operations = {
-      convolutionForward(convolutionMath(shape), operands.reads('x', x), operands.reads('w', w),
-                         sum),
-      pointwise(CUDNN_POINTWISE_ADD, sum, operands.reads('b', b), biased),
-      pointwise(CUDNN_POINTWISE_RELU_FWD, biased, operands.writes('y', y))};
-  const BoundPlan bound = planAndRun(context, "folded", operations, operands);
+  Step step("folded");
+  const Descriptor sum = step.edge('s', y.layout()), biased = step.edge('t', y.layout());
+  step.add(convolutionForward(convolutionMath(shape), step.reads('x', x), step.reads('w', w), sum));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, sum, step.reads('b', b), biased));
+  step.add(pointwise(CUDNN_POINTWISE_RELU_FWD, biased, step.writes('y', y)));
+  step = planned(lesson.target(), step, options.planning());
+  table.add(timeRow(lesson, step));
+  run(lesson, step);
 
   // The reference starts from the unfolded filters, so it checks the folding too.
-  checkFoldedNorm(lesson, frozen, shape, x.read(), trained, y, bound.notes());
+  const Array image = x.read();
+  const DotProducts sums = convolutionReference(shape, image, trained);
+  const Expected expected = relu(foldedNormReference(frozen, sums, type, step.notes()));
+  Attributes attributes = attributesOf(shape);
+  attributes.emplace_back("epsilon", frozen.epsilon);
+  lesson.dump("convolution_batch_norm_relu", attributes,
+              withVectors(frozen, {{"x", image}, {"w", trained}}),
+              {{"y", lesson.check(step.name(), y, expected)}});
 }
 
-void pointwiseInference(Context& context, const FrozenNorm& frozen) {
-  auto& [lesson, options, target, layer, table] = context;
-  const auto [gains, shifts] = gainsAndShifts(frozen);
+// Runs a step that should give y = norm(x), then checks and dumps y.
+void runInference(Lesson& lesson, const Step& step, const Layer& layer, const DeviceTensor& y) {
+  run(lesson, step);
+  const FrozenNorm frozen = vectorsOf(layer);
+  const Array x = layer.x.read();
+  const Checked checked = lesson.checkQuietly(step.name(), y, frozenNormReference(frozen, x));
+  if (checked.judged() && checked.comparison.held()) std::puts(checkLine(checked).c_str());
+  lesson.dump("batch_norm_inference", {{"epsilon", frozen.epsilon}},
+              withVectors(frozen, {{"x", x}}), {{"y", checked}});
+}
+
+void reportRefused(const Step& step, const std::string& reason) {
+  std::printf("%s: refused: %s\n", step.name().c_str(), shortened(oneLine(reason), 200).c_str());
+}
+
+void pointwiseInference(Lesson& lesson, const Options& options, const Layer& layer, Table& table) {
+  const auto [gains, shifts] = gainsAndShifts(vectorsOf(layer));
   const DeviceTensor gain = lesson.input("gain", CUDNN_DATA_FLOAT, layer.scale.layout(), gains);
   const DeviceTensor shift = lesson.input("shift", CUDNN_DATA_FLOAT, layer.scale.layout(), shifts);
-  const DeviceTensor y = outputShapedAs(lesson, "y", layer.x);
-  const Descriptor scaled = virtualTensor('t', CUDNN_DATA_FLOAT, y.layout());
-  Operands operands;
-  const std::vector<Descriptor> operations = {
-      pointwise(CUDNN_POINTWISE_MUL, operands.reads('x', layer.x), operands.reads('g', gain),
-                scaled),
-      pointwise(CUDNN_POINTWISE_ADD, scaled, operands.reads('h', shift), operands.writes('y', y))};
+  const DeviceTensor y = outputLike(lesson, "y", layer.x);
+  Step step("pointwise inference");
+  const Descriptor scaled = step.edge('t', y.layout());
+  step.add(pointwise(CUDNN_POINTWISE_MUL, step.reads('x', layer.x), step.reads('g', gain), scaled));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, scaled, step.reads('h', shift), step.writes('y', y)));
   try {
-    planAndRun(context, "pointwise inference", operations, operands);
+    step = planned(lesson.target(), step, options.planning());
   } catch (const NoEngine& refusal) {
-    if (options.problem.layout == nhwc) throw;  // cuDNN 9.19's pointwise engines refuse only NCHW
-    return reportRefusedInference("pointwise inference", refusal.what());
+    if (options.layout == nhwc) throw;  // cuDNN 9.19's pointwise engines refuse only NCHW
+    return reportRefused(step, refusal.what());
   }
-  checkFrozenNorm(lesson, "pointwise inference", frozen, layer.x, y);
+  table.add(timeRow(lesson, step));
+  runInference(lesson, step, layer, y);
+}
+
+// The norm's own inference phase, as a graph by itself. It reads the statistics and takes no
+// epsilon: the caller turns the variance into invStd. normForward sets the attributes seen above.
+void inferencePhase(Lesson& lesson, const Layer& layer, Table& table) {
+  Array inverted = layer.runningVariance.read();
+  for (double& value : inverted.values) value = 1 / std::sqrt(value + kVarianceEpsilon);
+  const DeviceTensor invStd =
+      lesson.input("invStd", CUDNN_DATA_FLOAT, layer.scale.layout(), inverted);
+  const DeviceTensor y = outputLike(lesson, "y", layer.x);
+  Step step("inference phase");
+  step.add(normForward(CUDNN_BATCH_NORM, CUDNN_NORM_FWD_INFERENCE,
+                       {.x = step.reads('x', layer.x),
+                        .scale = step.reads('s', layer.scale),
+                        .y = step.writes('y', y),
+                        .bias = step.reads('b', layer.bias),
+                        .mean = step.reads('m', layer.runningMean),
+                        .invStd = step.reads('i', invStd)}));
+  try {
+    step = planned(lesson.target(), step);
+  } catch (const NoEngine& refusal) {
+    return reportRefused(step, refusal.what());
+  } catch (const CudnnError& error) {  // in cuDNN 9.19 the heuristics query itself fails
+    if (!error.notSupported()) throw;
+    return reportRefused(step, error.reason);
+  }
+  runInference(lesson, step, layer, y);
+  table.add(timeRow(lesson, step));
 }
 
 void walk(Lesson& lesson, const Options& options) {
-  if (options.problem.type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
+  if (options.type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
   if (options.trainingOnly || options.sweep > 0) lesson.needs(kAmpere, "training needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  if (options.sweep > 0) return sweepBatchNorms(lesson, target, options.sweep);
+  if (options.sweep > 0) return sweepBatchNorms(lesson, options.sweep);
 
-  const BatchNormLayer layer = randomBatchNormLayer(lesson, options.problem);
-  Context context = {lesson, options, target, layer,
-                     Table("Batch norm's graphs", {"graph", "engine", "workspace bytes", "µs"})};
+  const Layer layer = randomLayer(lesson, options);
+  Table table("Batch norm's graphs", {"graph", "engine", "workspace bytes", "µs"});
   if (lesson.gpu().capability() >= kAmpere) {
     const Array x = layer.x.read();
     const NormReference reference(
         {.statistics = layer.scale.dims(), .epsilon = kVarianceEpsilon, .onePass = true}, x);
-    const Saved saved = train(context, x, reference);
-    backward(context, saved, x, reference);
+    const Saved saved = train(lesson, options, layer, x, reference, table);
+    backward(lesson, options, layer, saved, x, reference, table);
   } else {
     std::puts("training and backward: skipped, since their engines need Ampere");
   }
   if (!options.trainingOnly) {
-    const FrozenNorm frozen = {layer.scale.read(), layer.bias.read(), layer.runningMean.read(),
-                               layer.runningVariance.read(), kVarianceEpsilon};
-    folded(context, frozen);
-    pointwiseInference(context, frozen);
-    const std::optional<BoundPlan> phase = tryInferencePhase(lesson, target, layer, frozen);
-    if (phase) context.addRow("inference phase", *phase);
+    folded(lesson, options, vectorsOf(layer), table);
+    pointwiseInference(lesson, options, layer, table);
+    inferencePhase(lesson, layer, table);
   }
-  context.table.print();
+  table.print();
 }
 
 Options readFlags(Flags& flags) {
-  return {batchNormFlags(flags),
-          flags.toggle("training-only", "run only forward and backward, once"),
-          flags.toggle("tune", "pick each plan by measuring"), soleSweepFlag(flags)};
+  constexpr double kBytesPerElement = 104;
+  const Dims x = shapeFlag(flags, "x", {8, 64, 14, 14}, "input N,C,H,W");
+  if (elementCount(x) == x[1]) throw Invalid("--x: a variance needs two values in each channel");
+  if (x[1] > (1 << 16)) throw Invalid("--x has more than 65536 channels");
+  requireMemory("--x", double(elementCount(x)), kBytesPerElement);
+  Options options = {x,
+                     flags.dataType({CUDNN_DATA_HALF, CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT}),
+                     flags.layout(nhwc),
+                     flags.toggle("training-only", "run only forward and backward, once"),
+                     flags.toggle("tune", "pick each plan by measuring"),
+                     soleSweepFlag(flags)};
+  flags.explainAs("batchnorm", {"x", "dtype", "layout"});
+  return options;
 }
 
 }  // namespace

@@ -3,17 +3,17 @@
 // Builds on lesson 13. New here: statistics for each row, a norm with no mean, the type of the
 // weights, and inputs chosen to show mistakes that random ones hide.
 
-#include "../../common/cudnn/graph.h"
-#include "../../common/problems/norm_sweep.h"
-#include "../../common/problems/row_norms.h"
-#include "../../common/run/operands.h"
+#include "../../common/cases/shape_flags.h"
+#include "../../common/reference/norms.h"
+#include "../../common/run/steps.h"
+#include "../../common/support/table.h"
+#include "sweep.h"
 
 using namespace course;
 
 namespace {
 
 constexpr float kVarianceEpsilon = 1e-5F;
-constexpr TuningLimits kTuning = {.milliseconds = 1000};
 
 struct Options {
   Dims x;  // rows, columns
@@ -24,8 +24,14 @@ struct Options {
   int64_t sweep;
 };
 
+struct Tensors {
+  DeviceTensor x, dy, y, dx;                // (rows, columns, 1, 1)
+  DeviceTensor scale, bias, dscale, dbias;  // (1, columns, 1, 1)
+  DeviceTensor mean, invStd;                // (rows, 1, 1, 1), fp32
+};
+
 // No attribute names the axis to normalize: cuDNN reads it from these shapes.
-RowNormTensors allocate(Lesson& lesson, const Options& options) {
+Tensors allocate(Lesson& lesson, const Options& options) {
   const Layout whole = nhwc({options.x[0], options.x[1], 1, 1});
   const Layout perColumn = nhwc({1, options.x[1], 1, 1});
   const Layout perRow = nhwc({options.x[0], 1, 1, 1});
@@ -42,63 +48,76 @@ RowNormTensors allocate(Lesson& lesson, const Options& options) {
           .invStd = lesson.output("invStd", CUDNN_DATA_FLOAT, perRow)};
 }
 
-struct Pass {
-  std::string name;
-  Descriptor operation;
-  Operands operands;
-  int64_t bytesMoved;  // the weights and statistics are too small to count
-};
+// ---- The two passes ----
 
 // Lesson 13's operation, in another mode and with no running statistics.
-Pass forwardPass(cudnnBackendNormMode_t mode, const RowNormTensors& tensors, void* epsilon) {
-  Operands operands;
+Step forwardPass(const std::string& name, cudnnBackendNormMode_t mode, const Tensors& tensors) {
+  Step step(name + " forward");
   Descriptor norm(CUDNN_BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR);
   norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_MODE, mode);
   norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_PHASE, CUDNN_NORM_FWD_TRAINING);
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_EPSILON_DESC, operands.scalar('e', epsilon));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_XDESC, operands.reads('x', tensors.x));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_SCALE_DESC, operands.reads('s', tensors.scale));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_YDESC, operands.writes('y', tensors.y));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, operands.writes('i', tensors.invStd));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_EPSILON_DESC, step.scalar('e', kVarianceEpsilon));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_XDESC, step.reads('x', tensors.x));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_SCALE_DESC, step.reads('s', tensors.scale));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_YDESC, step.writes('y', tensors.y));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, step.writes('i', tensors.invStd));
   if (mode == CUDNN_LAYER_NORM) {  // RMS norm has no mean, and usually no bias
-    norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_BIAS_DESC, operands.reads('b', tensors.bias));
-    norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_MEAN_DESC, operands.writes('m', tensors.mean));
+    norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_BIAS_DESC, step.reads('b', tensors.bias));
+    norm.set(CUDNN_ATTR_OPERATION_NORM_FWD_MEAN_DESC, step.writes('m', tensors.mean));
   }
   norm.finalize();
-  return {"forward", norm, operands, tensors.x.bytes() + tensors.y.bytes()};
+  step.add(norm);
+  return step;
 }
 
 // dx needs sums along each row, and dscale and dbias need sums down each column.
-Pass backwardPass(cudnnBackendNormMode_t mode, const RowNormTensors& tensors) {
-  Operands operands;
+Step backwardPass(const std::string& name, cudnnBackendNormMode_t mode, const Tensors& tensors) {
+  Step step(name + " backward");
   Descriptor norm(CUDNN_BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR);
   norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_MODE, mode);
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_XDESC, operands.reads('x', tensors.x));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DYDESC, operands.reads('Y', tensors.dy));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_SCALE_DESC, operands.reads('s', tensors.scale));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_INV_VARIANCE_DESC, operands.reads('i', tensors.invStd));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DXDESC, operands.writes('X', tensors.dx));
-  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DSCALE_DESC, operands.writes('S', tensors.dscale));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_XDESC, step.reads('x', tensors.x));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DYDESC, step.reads('Y', tensors.dy));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_SCALE_DESC, step.reads('s', tensors.scale));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_INV_VARIANCE_DESC, step.reads('i', tensors.invStd));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DXDESC, step.writes('X', tensors.dx));
+  norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DSCALE_DESC, step.writes('S', tensors.dscale));
   if (mode == CUDNN_LAYER_NORM) {
-    norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_MEAN_DESC, operands.reads('m', tensors.mean));
-    norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC, operands.writes('B', tensors.dbias));
+    norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_MEAN_DESC, step.reads('m', tensors.mean));
+    norm.set(CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC, step.writes('B', tensors.dbias));
   }
   norm.finalize();
-  return {"backward", norm, operands, tensors.x.bytes() + tensors.dy.bytes() + tensors.dx.bytes()};
+  step.add(norm);
+  return step;
 }
 
+struct NormLayer {
+  std::string name;
+  bool centred;  // RMS norm subtracts no mean
+  Steps passes;  // forward, and perhaps backward
+
+  bool hasBackward() const { return passes.size() > 1; }
+};
+
+// ---- Checks, dumps and tables ----
+
+// The inputs as stored. Reading them takes long at the benchmark's size, so it is done once.
+struct Inputs {
+  Array x, dy, scale, bias;
+};
+
+using Checks = std::map<std::string, Checked>;  // by the output's name in the dump
+
 // `rows` names the data, unless it is the ordinary. Checks of named data print only a failure.
-RowNormChecks checkOutputs(Lesson& lesson, const PlannedRowNorm& norm,
-                           const RowNormTensors& tensors, const RowNormInputs& values,
-                           const std::string& rows = "") {
-  RowNormChecks checks;
+Checks checkOutputs(Lesson& lesson, const NormLayer& norm, const Tensors& tensors,
+                    const Inputs& values, const std::string& rows = "") {
+  Checks checks;
   const auto check = [&](const std::string& name, const DeviceTensor& output, Expected expected) {
     const std::string label = norm.name + " " + name;
     checks[name] = rows.empty()
                        ? lesson.check(label, output, std::move(expected))
                        : lesson.checkQuietly(label + ", " + rows, output, std::move(expected));
   };
-  const NormReference reference({tensors.mean.dims(), values.epsilon, norm.centred}, values.x);
+  const NormReference reference({tensors.mean.dims(), kVarianceEpsilon, norm.centred}, values.x);
   check("y", tensors.y, reference.y(values.scale, norm.centred ? values.bias : Array()));
   if (norm.centred) check("mean", tensors.mean, reference.mean());
   check("inv_std", tensors.invStd, reference.invStd());
@@ -110,6 +129,37 @@ RowNormChecks checkOutputs(Lesson& lesson, const PlannedRowNorm& norm,
   return checks;
 }
 
+void dumpNorm(Lesson& lesson, const NormLayer& norm, const Inputs& values, const Checks& checks) {
+  std::vector<DumpedInput> inputs = {{"x", values.x}, {"scale", values.scale}};
+  if (norm.centred) inputs.push_back({"bias", values.bias});
+  if (norm.hasBackward()) inputs.push_back({"dy", values.dy});
+  std::vector<DumpedOutput> outputs;
+  outputs.reserve(checks.size());
+  for (const auto& [name, checked] : checks) outputs.push_back({name, checked});
+  lesson.dump(norm.centred ? "layer_norm" : "rms_norm", {{"epsilon", kVarianceEpsilon}}, inputs,
+              outputs);
+}
+
+Table::Row errorRow(const NormLayer& norm, const std::string& rows, const Checks& checks) {
+  Table::Row row = {norm.name, rows};
+  for (const char* name : {"inv_std", "y", "dx", "dscale"}) {
+    const bool judged = checks.contains(name) && checks.at(name).judged();
+    row.push_back(judged ? formatted("%.3f", checks.at(name).comparison.worstRatio) : "-");
+  }
+  return row;
+}
+
+// A pass does a few operations for each element, so its traffic sets its time: x and y forward, and
+// x, dy and dx backward. The weights and statistics are too small to count.
+Table::Row timeRow(Lesson& lesson, const Step& pass, const Tensors& tensors) {
+  const int64_t bytesMoved = (pass.name().ends_with("forward") ? 2 : 3) * tensors.x.bytes();
+  const std::optional<double> microseconds = timeOf(lesson, pass.name(), pass);
+  return {pass.name(), engineText(pass), cell(microseconds),
+          microseconds ? formatted("%.0f", double(bytesMoved) / *microseconds / 1e3) : "-"};
+}
+
+// ---- The same plans, on other data ----
+
 // A mean of about 100σ exposes a variance taken as mean(x²) − mean(x)². A variance about the size
 // of epsilon exposes an epsilon that is lost, or added outside the root.
 struct HardRows {
@@ -120,78 +170,91 @@ struct HardRows {
 constexpr std::array kHardRows = {HardRows{"large mean", 5, 1, 60},
                                   HardRows{"tiny variance", 6, 0.005, 0}};
 
-// The same plans, on other data.
-void tryHardRows(Lesson& lesson, const std::vector<PlannedRowNorm>& norms,
-                 const RowNormTensors& tensors, RowNormInputs& values, RowNormTables& tables) {
+void tryHardRows(Lesson& lesson, const std::vector<NormLayer>& norms, const Tensors& tensors,
+                 Inputs& values, Table& errors) {
   for (const HardRows& rows : kHardRows) {
     tensors.x.write(uniform(tensors.x.dims(), rows.seed, rows.radius, rows.centre));
     values.x = tensors.x.read();
-    for (const PlannedRowNorm& norm : norms) {
-      norm.run();
-      const RowNormChecks checks = checkOutputs(lesson, norm, tensors, values, rows.name);
-      dumpRowNorm(lesson, norm, values, checks);
-      tables.addErrors(norm.name, rows.name, checks);
+    for (const NormLayer& norm : norms) {
+      run(lesson, norm.passes);
+      const Checks checks = checkOutputs(lesson, norm, tensors, values, rows.name);
+      dumpNorm(lesson, norm, values, checks);
+      errors.add(errorRow(norm, rows.name, checks));
     }
   }
 }
 
+// One row missing from a column's sum can hide in a tolerance, but not in a sum of ±1. Layer norm
+// takes no mean down a column, so a kernel has no cause to scale that sum, and it is exact.
+void checkDbiasExactly(Lesson& lesson, const NormLayer& norm, const Tensors& tensors,
+                       Inputs& values) {
+  values.dy = signs(values.dy.dims, 4);
+  tensors.dy.write(values.dy);
+  run(lesson, norm.passes);
+  const NormReference reference({tensors.mean.dims(), kVarianceEpsilon}, values.x);
+  const Expected counted = reference.exactDbias(values.dy, values.bias.dims);
+  dumpNorm(lesson, norm, values,
+           {{"dbias", lesson.check(norm.name + " dbias on ±1", tensors.dbias, counted)}});
+}
+
+// ---- The walk ----
+
 void walk(Lesson& lesson, const Options& options) {
-  if (options.type == CUDNN_DATA_BFLOAT16 && options.sweep == 0) {
-    lesson.needs(kAmpere, "bf16 needs Ampere");
-  }
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  if (options.sweep > 0) return sweepRowNorms(lesson, target, options.sweep);
+  if (options.sweep > 0) return sweepRowNorms(lesson, options.sweep);
+  if (options.type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
+  const Target& target = lesson.target();
+  Table errors("Worst error over tolerance", {"norm", "rows", "inv_std", "y", "dx", "dscale"});
+  Table times("Time and traffic", {"pass", "engine", "µs", "GB/s"});
 
   // 1. Tensors, which both norms share.
-  const RowNormTensors tensors = allocate(lesson, options);
-  RowNormInputs values = {tensors.x.read(), tensors.dy.read(), tensors.scale.read(),
-                          tensors.bias.read(), kVarianceEpsilon};
-  float epsilon = kVarianceEpsilon;
+  const Tensors tensors = allocate(lesson, options);
+  Inputs values = {tensors.x.read(), tensors.dy.read(), tensors.scale.read(), tensors.bias.read()};
 
-  RowNormTables tables;
-  std::vector<PlannedRowNorm> norms;
+  std::vector<NormLayer> norms;
   for (const cudnnBackendNormMode_t mode : {CUDNN_LAYER_NORM, CUDNN_RMS_NORM}) {
     const bool centred = mode == CUDNN_LAYER_NORM;
-    PlannedRowNorm norm = {centred ? "layer norm" : "RMS norm", centred};
+    const std::string name = centred ? "layer norm" : "RMS norm";
 
     // 2. Operations, each a graph by itself.
-    std::vector<Pass> passes = {forwardPass(mode, tensors, &epsilon)};
-    if (centred || !options.timedOnly) passes.push_back(backwardPass(mode, tensors));
-    for (const Pass& pass : passes) {
-      const Descriptor graph = operationGraph(target, {pass.operation});
-
+    NormLayer norm = {name, centred, forwardPass(name, mode, tensors)};
+    if (centred || !options.timedOnly) norm.passes += backwardPass(name, mode, tensors);
+    for (Step& pass : norm.passes) {
       // 3. Heuristics: the first-ranked engine that builds.
-      const Plan plan = firstPlan(target, graph);
+      const Plan plan = firstPlan(target, pass.graph(target));
 
-      // 4. That plan gets its workspace, unless --tune measures a faster one.
-      const BoundPlan bound = options.tune ? pass.operands.bindTuned(lesson, target, graph, kTuning)
-                                           : pass.operands.bind(lesson, target, plan);
-      tables.addTime(norm.name + " " + pass.name, bound, pass.bytesMoved);
-      norm.passes.push_back(bound);
+      // 4. Its workspace and variant pack. --tune may find a faster plan.
+      pass.bind(target, plan);
+      if (options.tune) pass = planned(target, pass, {.tune = true, .milliseconds = 1000});
+      times.add(timeRow(lesson, pass, tensors));
     }
 
     // 5. Execute: forward first, since backward reads the statistics that it saves.
-    norm.run();
+    run(lesson, norm.passes);
 
     // 6. Check every output.
-    const RowNormChecks checks = checkOutputs(lesson, norm, tensors, values);
-    tables.addErrors(norm.name, "ordinary", checks);
+    const Checks checks = checkOutputs(lesson, norm, tensors, values);
+    errors.add(errorRow(norm, "ordinary", checks));
 
     // 7. Dump for PyTorch.
-    dumpRowNorm(lesson, norm, values, checks);
+    dumpNorm(lesson, norm, values, checks);
     norms.push_back(norm);
   }
 
   if (!options.timedOnly) {
-    tryHardRows(lesson, norms, tensors, values, tables);
-    checkDbiasExactly(lesson, norms.front(), tensors, std::move(values));
+    tryHardRows(lesson, norms, tensors, values, errors);
+    checkDbiasExactly(lesson, norms.front(), tensors, values);
   }
-  tables.print();
+  errors.print();
+  times.print();
 }
 
 Options readFlags(Flags& flags) {
+  constexpr double kBytesPerElement = 92;
+  const Dims x = shapeFlag(flags, "x", {256, 1024}, "rows,columns; each row is normalized");
+  // A row's statistics and a column's weights are checked whole, and cost up to three elements.
+  requireMemory("--x", double(elementCount(x) + 3 * (x[0] + x[1])), kBytesPerElement);
   Options options = {
-      rowsAndColumnsFlag(flags),
+      x,
       flags.dataType({CUDNN_DATA_BFLOAT16, CUDNN_DATA_HALF, CUDNN_DATA_FLOAT}),
       flags.toggle("fp32-weights", "keep scale and bias in fp32, whatever x is"),
       flags.toggle("timed-only", "run only the benchmark's three passes, on ordinary rows"),
