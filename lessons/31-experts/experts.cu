@@ -3,12 +3,13 @@
 // Builds on lesson 11. New here: the grouped matmul, whose groups are data and not shapes, and
 // tokens that the kernel gathers by itself.
 
-#include "../../common/cudnn/descriptor.h"
-#include "../../common/cudnn/graph.h"
+#include <numeric>
+
+#include "../../common/cases/integer_input.h"
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/matmul.h"
-#include "../../common/problems/expert_layer.h"
-#include "../../common/run/tuned_plan.h"
-#include "../../common/run/wiring.h"
+#include "../../common/reference/grouped_matmul.h"
+#include "../../common/run/steps.h"
 #include "../../common/support/table.h"
 
 using namespace course;
@@ -49,6 +50,42 @@ Descriptor groupedMatmul([[maybe_unused]] const GroupedMatmulTensors& tensors) {
 
 // ---- From the router's choices to the two index tensors ----
 
+struct Options {
+  MatmulShape shape;  // M counts tokens
+  int64_t experts, topK;
+  bool tune;
+};
+
+// For each token, its `topK` different experts. Low numbers are chosen more often. Where there are
+// experts to spare, no token chooses expert 1, and only the first chooses the last.
+std::vector<Dims> unevenChoices(const Options& options) {
+  Dims usual(size_t(options.experts));
+  std::iota(usual.begin(), usual.end(), 0);
+  const bool canSpare = options.experts >= options.topK + 2;
+  if (canSpare) {
+    usual.pop_back();
+    std::erase(usual, 1);
+  }
+  Lcg generator(kInputSeed);
+  std::vector<Dims> choices(size_t(options.shape.m));
+  for (Dims& chosen : choices) {
+    Dims left = usual;
+    while (std::ssize(chosen) < options.topK) {
+      const int64_t draw = generator.below(std::ssize(left));
+      const auto pick = left.begin() + std::min(draw, generator.below(std::ssize(left)));
+      chosen.push_back(*pick);
+      left.erase(pick);
+    }
+  }
+  if (canSpare) choices[0][0] = options.experts - 1;
+  return choices;
+}
+
+struct SortedRows {
+  Dims tokens;     // for each row
+  Dims firstRows;  // for each expert
+};
+
 // A token that chose two experts becomes two rows. An inference engine sorts them on the GPU.
 SortedRows sortByExpert(const std::vector<Dims>& choicesOfToken, int64_t experts) {
   SortedRows rows;
@@ -61,91 +98,181 @@ SortedRows sortByExpert(const std::vector<Dims>& choicesOfToken, int64_t experts
   return rows;
 }
 
+// ---- The layer's memory and its reference ----
+
+struct Layer {
+  MatmulShape shape;  // M counts rows: tokens times topK
+  SortedRows sorted;
+  DeviceTensor tokens, sortedTokens;
+  DeviceTensor weights;  // (E, K, N), each matrix column-major, as PyTorch keeps a linear layer's
+  DeviceTensor firstRows, tokenIndex;
+  DeviceTensor output;
+};
+
+Array rowsOf(const Array& tokens, const Dims& wanted) {
+  const int64_t width = tokens.dims[2];
+  Array rows({1, std::ssize(wanted), width});
+  for (int64_t r = 0; r < rows.dims[1]; ++r)
+    std::copy_n(rowOf(tokens, 0, wanted[r]), width, &rows[r * width]);
+  return rows;
+}
+
+Layer randomLayer(Lesson& lesson, const Options& options, const SortedRows& sorted) {
+  constexpr cudnnDataType_t kType = CUDNN_DATA_BFLOAT16;
+  const auto [m, n, k] = options.shape;
+  const int64_t experts = options.experts, rows = m * options.topK;
+  const DeviceTensor tokens =
+      lesson.input("tokens", kType, packed({1, m, k}), uniform({1, m, k}, kInputSeed));
+  return {.shape = {rows, n, k},
+          .sorted = sorted,
+          .tokens = tokens,
+          .sortedTokens = lesson.input("sorted tokens", kType, packed({1, rows, k}),
+                                       rowsOf(tokens.read(), sorted.tokens)),
+          .weights = lesson.input("weights", kType, transposed(packed({experts, n, k}), 1, 2),
+                                  uniform({experts, k, n}, kWeightSeed)),
+          .firstRows = integerInput(lesson, "first rows", CUDNN_DATA_INT32, {experts, 1, 1},
+                                    sorted.firstRows),
+          .tokenIndex =
+              integerInput(lesson, "token index", CUDNN_DATA_INT64, {1, rows, 1}, sorted.tokens),
+          .output = lesson.output("output", kType, packed({1, rows, n}))};
+}
+
+struct Reference {
+  Array choices;  // (tokens, topK)
+  DotProducts sums;
+};
+
+// From the router's choices alone, so that a mistake in sortByExpert shows.
+Reference referenceOf(const Layer& layer, const std::vector<Dims>& choicesOfToken) {
+  Array choices({std::ssize(choicesOfToken), std::ssize(choicesOfToken.front())});
+  std::vector<ExpertRow> rows;
+  for (int64_t token = 0; token < std::ssize(choicesOfToken); ++token) {
+    for (const int64_t expert : choicesOfToken[token]) {
+      choices[std::ssize(rows)] = double(expert);
+      rows.push_back({token, expert});
+    }
+  }
+  std::ranges::stable_sort(rows, {}, &ExpertRow::expert);
+  return {choices, groupedMatmulReference(layer.tokens.read(), layer.weights.read(), rows)};
+}
+
+void dumpLayer(Lesson& lesson, const Layer& layer, const Array& choices, const Checked& checked) {
+  lesson.dump("experts", {},
+              {{"x", layer.tokens.read()}, {"w", layer.weights.read()}, {"choices", choices}},
+              {{"y", checked}});
+}
+
 // ---- The walk ----
 
 // Returns a row of the table.
-Table::Row grouped(Lesson& lesson, const Target& target, const ExpertLayer& layer, bool gathers,
+Table::Row grouped(Lesson& lesson, const Layer& layer, const Reference& reference, bool gathers,
                    bool tune) {
+  const Target& target = lesson.target();
+
   // 1. Tensors. No dimension tells how many rows an expert has: `firstRows` does, on the GPU.
-  Wiring wiring;
+  Step step(gathers ? "grouped, gathering" : "grouped");
   GroupedMatmulTensors tensors = {
-      .tokens = wiring.reads('x', gathers ? layer.tokens : layer.sortedTokens),
-      .weights = wiring.reads('w', layer.weights),
-      .firstRows = wiring.reads('f', layer.firstRows),
-      .output = wiring.writes('y', layer.output)};
+      .tokens = step.reads('x', gathers ? layer.tokens : layer.sortedTokens),
+      .weights = step.reads('w', layer.weights),
+      .firstRows = step.reads('f', layer.firstRows),
+      .output = step.writes('y', layer.output)};
   // The index is int64. cuDNN 9.19 also accepts int32, but its kernel reads that as int64 too.
-  if (gathers) tensors.tokenIndex = wiring.reads('i', layer.tokenIndex);
+  if (gathers) tensors.tokenIndex = step.reads('i', layer.tokenIndex);
 
   // 2. One operation for all the experts.
-  const Descriptor graph = operationGraph(target, {groupedMatmul(tensors)});
+  step.add(groupedMatmul(tensors));
 
   // 3. Heuristics. They cannot know how the rows are shared out, so their ranking is a guess.
-  // 4. The plan: the first-ranked one, or the winner of lesson 06's search over engines and knobs.
-  const BoundPlan bound =
-      tune ? tunedPlan(lesson, target, graph, wiring.inputs, wiring.outputs, {}, anyEngine,
-                       {.candidates = 32, .milliseconds = 4000})
-           : BoundPlan(lesson, target, firstPlan(target, graph), wiring.inputs, wiring.outputs);
+  const Plan plan = firstPlan(target, step.graph(target));
+
+  // 4. Its workspace and variant pack. --tune is lesson 06's search over engines and knobs.
+  step.bind(target, plan);
+  if (tune) {
+    step =
+        planned(target, step, {.policy = {.candidates = 32}, .tune = true, .milliseconds = 4000});
+  }
 
   // 5. Execute.
-  bound.run();
+  run(lesson, step);
 
   // 6. Check against a reference that looks up each row's expert in the router's own choices.
-  const std::string name = gathers ? "grouped, gathering" : "grouped";
-  const Checked checked = lesson.check(name, layer.output, layer.expected(bound.notes()));
+  const Expected expected = withinBound(reference.sums, layer.tokens.type(), step.notes());
+  const Checked checked = lesson.check(step.name(), layer.output, expected);
 
   // 7. Dump for PyTorch.
-  layer.dump(lesson, checked);
-  return {name, "1", cell(bound.time(name))};
+  dumpLayer(lesson, layer, reference.choices, checked);
+  return {step.name(), "1", cell(timeOf(lesson, step.name(), step))};
 }
 
 // ---- Variations ----
 
 // The sizes are now in the descriptors. So the host must know them, and a new routing means new
 // plans. An expert with no rows gets no plan: a tensor cannot have a dimension of 0.
-Table::Row matmulForEachExpert(Lesson& lesson, const Target& target, const ExpertLayer& layer) {
+Steps matmulForEachExpert(const Layer& layer) {
   const auto [rows, n, k] = layer.shape;
   const Dims& firstRows = layer.sorted.firstRows;
-  std::vector<BoundPlan> plans;
+  Steps steps;
   for (int64_t expert = 0; expert < std::ssize(firstRows); ++expert) {
     const int64_t first = firstRows[expert];
     const int64_t count =
         (expert + 1 < std::ssize(firstRows) ? firstRows[expert + 1] : rows) - first;
     if (count == 0) continue;
     const Layout ownWeights = transposed(packed({1, n, k}), 1, 2);
-    Wiring wiring;
-    const Descriptor x =
-        wiring.reads('x', layer.sortedTokens.view("x", packed({1, count, k}), first * k));
-    const Descriptor w = wiring.reads('w', layer.weights.view("w", ownWeights, expert * k * n));
-    const Descriptor y =
-        wiring.writes('y', layer.output.view("y", packed({1, count, n}), first * n));
-    const Plan plan = firstPlan(target, operationGraph(target, {matmul(x, w, y)}));
-    plans.emplace_back(lesson, target, plan, wiring.inputs, wiring.outputs);
+    const DeviceTensor x = layer.sortedTokens.view("x", packed({1, count, k}), first * k);
+    const DeviceTensor w = layer.weights.view("w", ownWeights, expert * k * n);
+    const DeviceTensor y = layer.output.view("y", packed({1, count, n}), first * n);
+    Step& step = steps.emplace_back(formatted("expert %ld", expert));
+    step.add(matmul(step.reads('x', x), step.reads('w', w), step.writes('y', y)));
   }
-  const Launch launchAll = [&] {
-    for (const BoundPlan& plan : plans) plan.launch();
-  };
-  layer.output.fillWithNan();
-  launchAll();
-  const std::string name = "a matmul for each expert";
-  layer.dump(lesson, lesson.check(name, layer.output, layer.expected(notesOf(plans))));
-  return {name, std::to_string(plans.size()), cell(lesson.time(name, launchAll))};
+  return steps;
 }
 
-void walk(Lesson& lesson, const ExpertOptions& options) {
+Table::Row ungrouped(Lesson& lesson, const Layer& layer, const Reference& reference) {
+  const std::string name = "a matmul for each expert";
+  const Steps steps = planned(lesson.target(), matmulForEachExpert(layer));
+  layer.output.fillWithNan();  // also any row that no step writes
+  run(lesson, steps);
+
+  NumericalNotes notes;  // all that any of the plans says of its arithmetic
+  for (const Step& step : steps)
+    notes.insert(notes.end(), step.notes().begin(), step.notes().end());
+  const Expected expected = withinBound(reference.sums, layer.tokens.type(), notes);
+  dumpLayer(lesson, layer, reference.choices, lesson.check(name, layer.output, expected));
+  return {name, std::to_string(steps.size()), cell(timeOf(lesson, name, steps))};
+}
+
+void walk(Lesson& lesson, const Options& options) {
   lesson.needs(kAmpere, "the grouped matmul needs Ampere");
   if (cudnnGetVersion() < 91800) throw Skip("the grouped matmul needs cuDNN 9.18 or newer");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
   const std::vector<Dims> choices = unevenChoices(options);
-  const ExpertLayer layer(lesson, options, choices, sortByExpert(choices, options.experts));
+  const Layer layer = randomLayer(lesson, options, sortByExpert(choices, options.experts));
+  const Reference reference = referenceOf(layer, choices);
   std::printf("first rows: %s, of %ld\n", toString(layer.sorted.firstRows).c_str(), layer.shape.m);
 
   Table table("Three ways to the same output", {"form", "plans", "µs"});
-  table.add(grouped(lesson, target, layer, false, options.tune));
-  table.add(grouped(lesson, target, layer, true, options.tune));
-  table.add(matmulForEachExpert(lesson, target, layer));
+  table.add(grouped(lesson, layer, reference, false, options.tune));
+  table.add(grouped(lesson, layer, reference, true, options.tune));
+  table.add(ungrouped(lesson, layer, reference));
   table.print();
+}
+
+Options readFlags(Flags& flags) {
+  const MatmulShape shape = matmulFlags(flags, {.m = 200, .n = 128, .k = 256});
+  const int64_t experts = flags.integer("experts", 5, 1, 256, "matrices of weights");
+  const int64_t topK = flags.integer("top-k", std::min<int64_t>(2, experts), 1, experts,
+                                     "experts that each token chooses");
+  const std::string all = "--mnk, --experts and --top-k";
+  const Dims weights = {experts, shape.k, shape.n}, rows = {topK, shape.m, shape.k + shape.n};
+  requireFits(all + ": the weights", weights);
+  requireFits(all + ": the rows", rows);
+  requireAffordable(all, 2 * double(topK * shape.m) * double(shape.k * shape.n));
+  requireMemory(all, double(elementCount(weights) + elementCount(rows)), 48);
+  if (shape.k % 8 != 0 || shape.n % 8 != 0) {
+    throw Invalid("--mnk: N and K must be multiples of 8, so that each row starts at 16 bytes");
+  }
+  return {shape, experts, topK, flags.toggle("tune", "search engines and knobs")};
 }
 
 }  // namespace
 
-int main(int argc, char** argv) { return runLesson("31-experts", argc, argv, expertFlags, walk); }
+int main(int argc, char** argv) { return runLesson("31-experts", argc, argv, readFlags, walk); }
