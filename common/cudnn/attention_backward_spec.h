@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/attention_shape.h"
-#include "core/status.h"
+#include "device_tensor.h"
 
 namespace course {
 
@@ -28,6 +28,13 @@ struct AttentionBackward {
     const int64_t inputBytes = 2 * (elementCount(q.dims) + 2 * group * elementCount(kv.dims));
     return 4 * inputBytes + (1 << 20);
   }
+};
+
+struct AttentionBackwardTensors {
+  DeviceTensor q, k, v, dO;
+  DeviceTensor o, stats;  // what the forward pass saved
+  DeviceTensor dq, dk, dv;
+  std::optional<DeviceTensor> bias = {};
 };
 
 }  // namespace course

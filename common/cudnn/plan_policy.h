@@ -1,4 +1,4 @@
-// The plan that a policy asks for, measured or not. Lesson 20 uses it.
+// The plan that a policy asks for, measured or not. Lessons 18 and 20 use it.
 #pragma once
 
 #include "autotune.h"
@@ -18,6 +18,10 @@ Plan planUnder(const Target& target, const Descriptor& graph, const PlanPolicy& 
                const Measure& measure = unmeasured,
                const std::function<bool(const Plan& plan, const Plan& firstRanked)>& agree = {},
                const ConfigFilter& wanted = anyEngine);
+
+// The best-ranked plan whose workspace is within the cap. Unlike a policy's, this cap does not give
+// way: if nothing fits, it throws NoEngine.
+Plan cappedPlan(const Target& target, const Descriptor& graph, int64_t cap);
 
 }  // namespace course
 
