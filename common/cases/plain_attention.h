@@ -1,7 +1,8 @@
-// The peer that lessons 16 and 17 compare cuDNN with: the kernel of plain_attention_kernel.h.
+// The peer that lessons 16 and 17 compare cuDNN with: a plain CUDA kernel. It has flash
+// attention's running softmax, but no tiles, no shared memory and no tensor cores.
 #pragma once
 
-#include "../cases/attention_problem.h"
+#include "attention_problem.h"
 
 namespace course {
 
