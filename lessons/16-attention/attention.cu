@@ -6,13 +6,11 @@
 #include <bit>
 
 #include "../../common/cases/attention_limits.h"
-#include "../../common/cudnn/graph.h"
-#include "../../common/problems/attention_memory.h"
-#include "../../common/problems/attention_trials.h"
-#include "../../common/problems/plain_attention.h"
-#include "../../common/problems/unfused_attention.h"
-#include "../../common/run/wiring.h"
+#include "../../common/cases/plain_attention.h"
+#include "../../common/run/steps.h"
 #include "../../common/support/table.h"
+#include "edge_cases.h"
+#include "unfused_attention.h"
 
 using namespace course;
 
@@ -40,42 +38,43 @@ Descriptor attentionOperation([[maybe_unused]] const Tensors& tensors) {
 #endif
 }
 
-// `judge` holds a layer's tensors and their reference. The scale must outlive the result.
-BoundPlan attend(Lesson& lesson, const Target& target, const std::string& name,
-                 const AttentionJudge& judge, float& scale) {
+// `judge` holds a layer's tensors, and the float64 reference for what is stored in them.
+Step attend(Lesson& lesson, const std::string& name, const AttentionJudge& judge) {
+  const Target& target = lesson.target();
   const AttentionTensors& layer = judge.tensors;
 
-  // 1. Tensors. `wiring` notes each UID's memory for step 5.
-  Wiring wiring;
-  const Descriptor q = wiring.reads('q', layer.q);   // (B, H, Sq, D)
-  const Descriptor k = wiring.reads('k', layer.k);   // (B, H, Skv, D)
-  const Descriptor v = wiring.reads('v', layer.v);   // (B, H, Skv, D)
-  const Descriptor o = wiring.writes('o', layer.o);  // (B, H, Sq, D)
-  const Descriptor a = wiring.scalar('a', 4, scale);
+  // 1. Tensors.
+  Step step(name);
+  const Descriptor q = step.reads('q', layer.q);   // (B, H, Sq, D)
+  const Descriptor k = step.reads('k', layer.k);   // (B, H, Skv, D)
+  const Descriptor v = step.reads('v', layer.v);   // (B, H, Skv, D)
+  const Descriptor o = step.writes('o', layer.o);  // (B, H, Sq, D)
+  const Descriptor scale = step.scalar('a', layer.shape.scale());
 
-  // 2. One operation, and its graph. The Sq × Skv scores appear nowhere.
-  const Descriptor graph = operationGraph(target, {attentionOperation({q, k, v, o, a})});
+  // 2. One operation. The Sq × Skv scores appear nowhere.
+  step.add(attentionOperation({q, k, v, o, scale}));
 
-  // 3. Heuristics: firstPlan has the configurations ranked,
-  // 4. and makes a plan of the first that builds, which here means compiling a kernel.
-  const Plan plan = firstPlan(target, graph);
+  // 3. Heuristics, and a plan of the first configuration that builds. Here that compiles a kernel.
+  const Plan plan = firstPlan(target, step.graph(target));
 
-  // 5. Workspace and variant pack, and execute.
-  BoundPlan bound(lesson, target, plan, wiring.inputs, wiring.outputs, wiring.scalars);
-  bound.run();
+  // 4. The workspace and the variant pack.
+  step.bind(target, plan);
+
+  // 5. Execute.
+  run(lesson, step);
 
   // 6. Check against the float64 reference.
   const Checked checked = lesson.check(name, layer.o, judge.expected.o);
 
   // 7. Dump for PyTorch.
   judge.dump(lesson, {{"o", checked}});
-  return bound;
+  return step;
 }
 
-std::optional<double> timeAttention(Lesson& lesson, const Target& target, const std::string& name,
+std::optional<double> timeAttention(Lesson& lesson, const std::string& name,
                                     const AttentionTensors& layer) {
-  float scale = layer.shape.scale();
-  return attend(lesson, target, name, AttentionJudge(layer), scale).time(name);
+  const Step step = attend(lesson, name, AttentionJudge(layer));
+  return timeOf(lesson, name, step);
 }
 
 // ---- Layouts: the dimensions are always (B, H, S, D), and only the strides change ----
@@ -104,14 +103,43 @@ AttentionTensors packedQkv(Lesson& lesson, const AttentionShape& shape, cudnnDat
 
 // With Q = 0 every weight is exactly 1, so O is the mean of V. On ±1, over a power of two of keys,
 // nothing is rounded before the end, and a single dropped key shows.
-void checkExactly(Lesson& lesson, const BoundPlan& fused, const AttentionTensors& layer) {
+void checkExactly(Lesson& lesson, const Step& fused, const AttentionTensors& layer) {
   layer.q.write(Array(layer.q.dims()));
   layer.v.write(signs(layer.v.dims(), 2));
   AttentionJudge judge(layer);
   judge.expected.o.exact = true;
   judge.expected.o.derivation = {"none: a mean of 2^n values ±1 is exact in any order"};
-  fused.run();
+  run(lesson, fused);
   judge.check(lesson, "fused on ±1");
+}
+
+// A configuration knows its workspace, so nothing is compiled or allocated here.
+int64_t workspaceFor(const Target& target, const AttentionShape& shape) {
+  const auto operand = [&](int64_t uid) { return tensor(uid, CUDNN_DATA_HALF, packed(shape.q())); };
+  const Descriptor sdpa = attentionOperation(
+      {operand('q'), operand('k'), operand('v'), operand('o'), scalarTensor('a', 4)});
+  const Descriptor graph = operationGraph(target, {sdpa});
+  const std::vector<EngineConfig> configs = rankedConfigs(target, graph, CUDNN_HEUR_MODE_A);
+  if (configs.empty()) throw NoEngine(lastCudnnError());
+  return workspaceOf(configs.front());
+}
+
+void showMemory(Lesson& lesson) {
+  Table table("Memory for 16 heads of 128 in fp16, MiB",
+              {"length", "Q, K, V and O", "workspace", "scores, if stored in fp32"});
+  const auto mebibytes = [](int64_t bytes) { return cell(double(bytes) / 0x1p20); };
+  std::vector<double> perToken;
+  for (const int64_t length : {1024, 2048, 4096, 8192, 10240}) {
+    const AttentionShape shape = {1, 16, length, length, 128};
+    const int64_t tensors = 4 * 2 * elementCount(shape.q());
+    const int64_t workspace = workspaceFor(lesson.target(), shape);
+    table.add({std::to_string(length), mebibytes(tensors), mebibytes(workspace),
+               mebibytes(4 * elementCount(shape.scores()))});
+    perToken.push_back(double(tensors + workspace) / double(length));
+  }
+  table.print();
+  lesson.require(std::ranges::max(perToken) <= perToken.front(),
+                 "memory for each token does not grow with the length");
 }
 
 struct Options {
@@ -124,19 +152,17 @@ void walk(Lesson& lesson, const Options& options) {
   const AttentionShape& shape = options.shape;
   const cudnnDataType_t type = options.type;
   if (type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
   if (options.edges) {
     lesson.needs(kAmpere, "fused attention needs Ampere");
     return tryAwkwardShapes(lesson, [&](const std::string& name, const AttentionShape& each) {
-      timeAttention(lesson, target, name, separate(lesson, name, each, type, packed));
+      timeAttention(lesson, name, separate(lesson, name, each, type, packed));
     });
   }
 
   const AttentionJudge judge(separate(lesson, "BHSD", shape, type, packed));
-  float scale = shape.scale();
-  std::optional<BoundPlan> fused;
+  std::optional<Step> fused;
   try {
-    if (!options.unfusedOnly) fused = attend(lesson, target, "fused, BHSD", judge, scale);
+    if (!options.unfusedOnly) fused = attend(lesson, "fused, BHSD", judge);
   } catch (const NeedsOtherCudnn& rule) {
     std::printf("skipped: the fused path, so the unfused path runs: %s\n", rule.what());
   } catch (const NoEngine& refusal) {
@@ -146,21 +172,23 @@ void walk(Lesson& lesson, const Options& options) {
   }
 
   Table table("Attention, forward", {"path", "µs"});
-  const std::string name = fused ? "fused, BHSD" : "unfused, BHSD";
-  table.add(
-      {name, cell(fused ? fused->time(name) : runUnfusedAttention(lesson, target, name, judge))});
+  if (fused) {
+    table.add({fused->name(), cell(timeOf(lesson, fused->name(), *fused))});
+  } else {
+    table.add({"unfused, BHSD", cell(runUnfusedAttention(lesson, "unfused, BHSD", judge))});
+  }
   if (!options.noPlain) table.add({"plain kernel, BHSD", cell(runPlainAttention(lesson, judge))});
   if (!fused || options.timedOnly) return table.print();
 
   const auto addLayout = [&](const std::string& label, const AttentionTensors& layer) {
-    table.add({label, cell(timeAttention(lesson, target, label, layer))});
+    table.add({label, cell(timeAttention(lesson, label, layer))});
   };
   addLayout("fused, BSHD",
             separate(lesson, "BSHD", shape, type, [](const Dims& dims) { return bshd(dims); }));
   if (shape.queries == shape.keys) addLayout("fused, packed QKV", packedQkv(lesson, shape, type));
   if (std::has_single_bit(uint64_t(shape.keys))) checkExactly(lesson, *fused, judge.tensors);
   table.print();
-  showAttentionMemory(lesson, target);
+  showMemory(lesson);
 }
 
 Options readFlags(Flags& flags) {
