@@ -166,7 +166,7 @@ def test_each_hard_input_is_right_or_refused_by_its_rule():
 
 
 def test_a_refusal_for_another_reason_fails_the_hard_inputs():
-    old = "  const AttentionTensors layer = problem.tensors(lesson);"
+    old = "  const AttentionTensors layer = tensorsOf(lesson, problem);"
     new = '  if (problem.name == "fp32 inputs") throw NoEngine("no reason");\n' + old
     outcome = run_edited("wrong-refusal", MASKS, old, new, "--edges", *NO_GPU)
     assert outcome.word == "FAIL"

@@ -4,14 +4,14 @@
 // operations, which one engine matches as a whole; masks made from indices; the statistics.
 
 #include "../../common/cases/attention_limits.h"
+#include "../../common/cases/integer_input.h"
+#include "../../common/cases/plain_attention.h"
 #include "../../common/cudnn/attention_masks.h"
-#include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/reduction.h"
-#include "../../common/problems/attention_case_flags.h"
-#include "../../common/problems/attention_sweep.h"
-#include "../../common/problems/attention_trials.h"
-#include "../../common/problems/plain_attention.h"
-#include "../../common/run/wiring.h"
+#include "../../common/run/steps.h"
+#include "attention_case.h"
+#include "edge_cases.h"
+#include "sweep.h"
 
 using namespace course;
 
@@ -98,33 +98,68 @@ Descriptor softmaxWithStats(AttentionGraph& graph, const Descriptor& s, const De
   return graph.append(pointwiseMath(CUDNN_POINTWISE_DIV), {weights, sum}, type);
 }
 
+// ---- The data ----
+
+// Each row is rounded up to 8 elements, so that the next one is aligned for any number of keys.
+DeviceTensor biasInput(Lesson& lesson, const AttentionCase& problem) {
+  const Array& bias = problem.bias;
+  Dims rounded = bias.dims;
+  rounded[3] = (rounded[3] + 7) / 8 * 8;
+  const Layout layout = {bias.dims, packed(rounded).strides};
+  Array rows(rounded);  // the gaps hold 0
+  forEachOffset(layout, 0, bias.size(), [&](int64_t i, int64_t at) { rows[at] = bias[i]; });
+  return lesson.input("bias, " + problem.name, problem.biasType, packed(rounded), rows)
+      .view("bias", layout);
+}
+
+// In BHSD, unless the case lays K out otherwise.
+AttentionTensors tensorsOf(Lesson& lesson, const AttentionCase& problem) {
+  const AttentionShape& shape = problem.shape;
+  const AttentionInputs values = problem.values(shape);
+  AttentionTensors layer = {
+      .shape = shape,
+      .q = lesson.input("q, " + problem.name, problem.type, packed(shape.q()), values.q),
+      .k = lesson.input("k, " + problem.name, problem.type, problem.kLayout, values.k),
+      .v = lesson.input("v, " + problem.name, problem.type, packed(shape.kv()), values.v),
+      .o = lesson.output("o", problem.type, packed(shape.q()))};
+  if (problem.statsType)
+    layer.stats = lesson.output("statistics", *problem.statsType, packed(shape.stats()));
+  if (problem.bias.size() > 0) layer.bias = biasInput(lesson, problem);
+  return layer;
+}
+
+// Each sequence's real length: int32, (B, 1, 1, 1).
+DeviceTensor lengthsInput(Lesson& lesson, const std::string& name, const Dims& lengths) {
+  return integerInput(lesson, name, CUDNN_DATA_INT32, {std::ssize(lengths), 1, 1, 1}, lengths);
+}
+
 // ---- The walk ----
 
 struct Attended {
-  AttentionGraph graph;  // owns the constants, which the plan reads at each execution
-  BoundPlan bound;
-  AttentionJudge judge;
-  double worstRatio;  // error over tolerance
+  Step step;
+  AttentionJudge judge;  // the tensors, and their float64 reference
+  double worstRatio;     // error over tolerance
 };
 
-Attended attend(Lesson& lesson, const Target& target, const AttentionCase& problem) {
+Attended attend(Lesson& lesson, const AttentionCase& problem) {
+  const Target& target = lesson.target();
   const AttentionShape& shape = problem.shape;
 
   // 1. Tensors. Hkv < H is all that grouped-query attention takes.
-  const AttentionTensors layer = problem.tensors(lesson);
+  const AttentionTensors layer = tensorsOf(lesson, problem);
   AttentionGraph graph{shape};
-  Wiring wiring;
-  const Descriptor q = wiring.reads('q', layer.q);             // (B, H, Sq, D)
-  const Descriptor kT = wiring.readsTransposed('k', layer.k);  // (B, Hkv, D, Skv)
-  const Descriptor v = wiring.reads('v', layer.v);             // (B, Hkv, Skv, D)
-  const Descriptor o = wiring.writes('o', layer.o);            // (B, H, Sq, D)
+  Step step(problem.name);
+  const Descriptor q = step.reads('q', layer.q);                // (B, H, Sq, D)
+  const Descriptor kT = step.reads('k', layer.k.transposed());  // (B, Hkv, D, Skv)
+  const Descriptor v = step.reads('v', layer.v);                // (B, Hkv, Skv, D)
+  const Descriptor o = step.writes('o', layer.o);               // (B, H, Sq, D)
   const Descriptor stats =
-      layer.stats ? wiring.writes('l', *layer.stats) : graph.edge(CUDNN_DATA_FLOAT, shape.stats());
-  Padding padding;  // the real lengths: int32, (B, 1, 1, 1)
+      layer.stats ? step.writes('l', *layer.stats) : graph.edge(CUDNN_DATA_FLOAT, shape.stats());
+  Padding padding;
   if (shape.padded()) {
     padding = SequenceLengths{
-        wiring.reads('m', problem.lengths(lesson, "query lengths", shape.queryLengths)),
-        wiring.reads('n', problem.lengths(lesson, "key lengths", shape.keyLengths))};
+        step.reads('m', lengthsInput(lesson, "query lengths, " + problem.name, shape.queryLengths)),
+        step.reads('n', lengthsInput(lesson, "key lengths, " + problem.name, shape.keyLengths))};
   }
 
   // 2. Operations, in the order that the engine looks for. S and P are (B, H, Sq, Skv).
@@ -132,21 +167,24 @@ Attended attend(Lesson& lesson, const Target& target, const AttentionCase& probl
   graph.operations.push_back(
       paddedMatmul(q, kT, s, padding, CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC));
   s = graph.apply(CUDNN_POINTWISE_MUL, {s, graph.constant(shape.scale())});
-  if (layer.bias) s = graph.apply(CUDNN_POINTWISE_ADD, {s, wiring.reads('b', *layer.bias)});
+  if (layer.bias) s = graph.apply(CUDNN_POINTWISE_ADD, {s, step.reads('b', *layer.bias)});
   if (padding) s = paddingMask(graph, s, *padding);
   if (shape.causal != Causal::kNone) s = hideLaterKeys(graph, s, padding);
   if (shape.window > 0) s = windowMask(graph, s, padding);
   const Descriptor p = softmaxWithStats(graph, s, stats, problem.type);
   graph.operations.push_back(
       paddedMatmul(p, v, o, padding, CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC));
+  graph.addTo(step);  // with its constants
 
-  // 3. Heuristics: an engine must recognise the whole pattern.
-  // 4. The plan: one kernel, compiled now.
-  const Plan plan = firstPlan(target, operationGraph(target, graph.operations));
+  // 3. Heuristics: an engine must recognise the whole pattern. Its plan is one kernel, compiled
+  // now.
+  const Plan plan = firstPlan(target, step.graph(target));
 
-  // 5. Variant pack, and execute.
-  const BoundPlan bound(lesson, target, plan, wiring.inputs, wiring.outputs, graph.constants);
-  bound.run();
+  // 4. The workspace and the variant pack.
+  step.bind(target, plan);
+
+  // 5. Execute.
+  run(lesson, step);
 
   // 6. Check. A query that sees no key has no softmax, so its row is set to 0 first.
   AttentionJudge judge(layer);
@@ -162,8 +200,42 @@ Attended attend(Lesson& lesson, const Target& target, const AttentionCase& probl
   if (checkedStats) outputs.push_back({"stats", *checkedStats});
   judge.dump(lesson, outputs);
   const double statsRatio = checkedStats ? checkedStats->comparison.worstRatio : 0;
-  return {std::move(graph), bound, std::move(judge),
-          std::max(checked.comparison.worstRatio, statsRatio)};
+  return {step, std::move(judge), std::max(checked.comparison.worstRatio, statsRatio)};
+}
+
+std::optional<double> timeCase(Lesson& lesson, const AttentionCase& problem) {
+  return timeOf(lesson, problem.name, attend(lesson, problem).step);
+}
+
+// ---- The tour ----
+
+std::vector<AttentionCase> maskCases(const AttentionShape& shape, cudnnDataType_t type,
+                                     int64_t window) {
+  const AttentionShape causal = withCausal(shape, Causal::kTopLeft);
+  AttentionShape grouped = causal;
+  grouped.kvHeads = shape.heads % 2 == 0 ? shape.heads / 2 : 1;
+  return {{"causal", causal, type},
+          {"grouped heads", grouped, type},
+          {"bias", shape, type, randomBias(shape)},
+          {"causal, bottom right", withCausal(shape, Causal::kBottomRight), type},
+          {"window", withCausal(shape, Causal::kTopLeft, window), type},
+          {"padding", withPadding(shape), type}};
+}
+
+// A refusal ends the lesson, but only after the other cases have had their turn.
+void tryMasks(Lesson& lesson, const std::vector<AttentionCase>& cases) {
+  Table table("Masks", {"case", "µs", "refused because"});
+  std::exception_ptr lastRefusal;
+  for (const AttentionCase& problem : cases) {
+    try {
+      table.add({problem.name, cell(timeCase(lesson, problem)), "-"});
+    } catch (const NoEngine& refusal) {
+      lastRefusal = std::current_exception();
+      table.add({problem.name, "-", shortened(oneLine(refusal.what()), 200)});
+    }
+  }
+  table.print();
+  if (lastRefusal) std::rethrow_exception(lastRefusal);
 }
 
 // ---- Variations ----
@@ -178,34 +250,64 @@ struct Options {
 };
 
 // The causal mask alone, as in inference: the statistics stay virtual.
-void timeCausal(Lesson& lesson, const Target& target, const Options& options) {
-  const Attended causal = attend(lesson, target,
-                                 {.name = "causal",
-                                  .shape = withCausal(options.shape, Causal::kTopLeft),
-                                  .type = options.type,
-                                  .statsType = std::nullopt});
+void timeCausal(Lesson& lesson, const Options& options) {
+  const Attended causal = attend(lesson, {.name = "causal",
+                                          .shape = withCausal(options.shape, Causal::kTopLeft),
+                                          .type = options.type,
+                                          .statsType = std::nullopt});
   if (!options.noPlain) {
     std::printf("plain kernel: %s µs\n", cell(runPlainAttention(lesson, causal.judge)).c_str());
   }
-  std::printf("causal: %s µs\n", cell(causal.bound.time("causal")).c_str());
+  std::printf("causal: %s µs\n", cell(timeOf(lesson, "causal", causal.step)).c_str());
 }
 
 void walk(Lesson& lesson, const Options& options) {
   lesson.needs(kAmpere, "fused attention needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  if (options.timedOnly) return timeCausal(lesson, target, options);
+  if (options.timedOnly) return timeCausal(lesson, options);
   if (options.sweep > 0) {
-    return sweepForward(lesson, options.sweep, [&](const AttentionCase& problem) {
-      return attend(lesson, target, problem).worstRatio;
+    return sweepMasks(lesson, options.sweep, [&](const AttentionCase& problem) {
+      return attend(lesson, problem).worstRatio;
     });
   }
-
-  const auto timeCase = [&](const AttentionCase& problem) {
-    return attend(lesson, target, problem).bound.time(problem.name);
-  };
   if (options.edges) return tryHardInputs(lesson, options.type, timeCase);
-  if (options.ownCase) return tryMasks({*options.ownCase}, timeCase);
-  tryMasks(maskCases(options.shape, options.type, options.window), timeCase);
+  if (options.ownCase) return tryMasks(lesson, {*options.ownCase});
+  tryMasks(lesson, maskCases(options.shape, options.type, options.window));
+}
+
+// Nothing, unless one of --mask, --kv-heads, --query-lengths, --key-lengths and --bias is given.
+// `window` counts only if --window is given too.
+std::optional<AttentionCase> ownCaseFlags(Flags& flags, AttentionShape shape, cudnnDataType_t type,
+                                          int64_t window) {
+  shape.causal = Causal(
+      flags.choice("mask", {{kCausalNames[0]}, {kCausalNames[1]}, {kCausalNames[2]}},
+                   "with this or one of the next four flags, run one problem; its causal mask"));
+  shape.kvHeads = flags.integer("kv-heads", shape.heads, 1, shape.heads, "heads of K and V");
+  const Dims allQueries(size_t(shape.batch), shape.queries);
+  const Dims allKeys(size_t(shape.batch), shape.keys);
+  const Dims queries =
+      flags.integers("query-lengths", allQueries, 1, shape.queries, "each sequence's real queries");
+  const Dims keys =
+      flags.integers("key-lengths", allKeys, 1, shape.keys, "each sequence's real keys");
+  const bool biased = flags.toggle("bias", "add a random bias to the scores");
+  const bool padded = flags.has("query-lengths") || flags.has("key-lengths");
+  if (!flags.has("mask") && !flags.has("kv-heads") && !padded && !biased) return std::nullopt;
+
+  if (flags.has("edges") || flags.has("timed-only")) {
+    throw Invalid("--edges and --timed-only choose their own masks, heads, lengths and bias");
+  }
+  if (shape.heads % shape.kvHeads != 0) throw Invalid("--kv-heads must divide the heads in --q");
+  if (std::ssize(queries) != shape.batch || std::ssize(keys) != shape.batch) {
+    throw Invalid("--query-lengths and --key-lengths take one number for each sequence in --q");
+  }
+  if (flags.has("window")) {
+    if (shape.causal == Causal::kNone) throw Invalid("--window needs a causal --mask");
+    shape.window = window;
+  }
+  if (padded) {
+    shape.queryLengths = queries;
+    shape.keyLengths = keys;
+  }
+  return AttentionCase{"yours", shape, type, biased ? randomBias(shape) : Array()};
 }
 
 Options readFlags(Flags& flags) {

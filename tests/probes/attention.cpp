@@ -2,8 +2,8 @@
 
 #include "../../common/cudnn/attention_graph.h"
 #include "../../common/cudnn/guard/attention_rules.h"
-#include "../../common/problems/attention_cases.h"
 #include "../../common/run/dump_attributes.h"
+#include "../../lessons/17-attention-masks/edge_cases.h"
 #include "probe.h"
 
 using namespace course;
@@ -48,9 +48,8 @@ int main(int argc, char** argv) {
     shape.keyLengths = list("key-lengths");
 
     const NumberType& half = numberType(CUDNN_DATA_HALF);
-    AttentionInputs in =
-        AttentionCase{.shape = shape, .type = half.id, .lowScores = number("low") > 0}.values();
-    if (number("bias") == 1) in.bias = uniform({1, shape.heads, shape.queries, shape.keys}, 2, 2);
+    AttentionInputs in = number("low") > 0 ? lowScores(shape) : randomAttention(shape);
+    if (number("bias") == 1) in.bias = randomBias(shape);
     if (number("bias") == 2) in.bias = additiveMask(shape, 0);
     std::puts(guardsAnswer(shape, in.bias, flags).c_str());
     if (flags.has("guard-only")) return;
