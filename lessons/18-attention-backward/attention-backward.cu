@@ -3,13 +3,15 @@
 // Builds on lesson 17. New here: five matmuls in one graph, RESHAPE as a transpose, scratch tensors
 // that the caller owns, the two ways to sum dQ, and inputs that have broken real systems.
 
+#include "../../common/cases/attention_backward_inputs.h"
+#include "../../common/cases/attention_limits.h"
 #include "../../common/cudnn/attention_masks.h"
 #include "../../common/cudnn/attention_score_gradients.h"
-#include "../../common/cudnn/graph.h"
-#include "../../common/cudnn/workspace_capped_plan.h"
-#include "../../common/problems/attention_backward_trials.h"
-#include "../../common/problems/attention_sweep.h"
-#include "../../common/run/wiring.h"
+#include "../../common/cudnn/plan_policy.h"
+#include "../../common/run/steps.h"
+#include "backward_problem.h"
+#include "hard_inputs.h"
+#include "sweep.h"
 
 using namespace course;
 
@@ -68,33 +70,49 @@ void sumOverKeys(AttentionGraph& graph, const Descriptor& dS, const Descriptor& 
 
 // ---- The walk ----
 
+// "right", "planned" or "WRONG", and then the time or, for an untimed problem, the worst error.
+std::string outcomeOf(Lesson& lesson, const BackwardProblem& problem, const Step& step,
+                      const Checked& dq, const Checked& dk, const Checked& dv) {
+  const std::string workspace = formatted("%ld bytes of workspace", step.plan().workspaceBytes);
+  if (!dq.judged()) return "planned; " + workspace;
+  const double ratio =
+      std::max({dq.comparison.worstRatio, dk.comparison.worstRatio, dv.comparison.worstRatio});
+  const std::string worst = formatted("worst error/tolerance %.3f", ratio);
+  if (!dq.comparison.held() || !dk.comparison.held() || !dv.comparison.held())
+    return "WRONG; " + worst;
+  if (!problem.timed) return "right; " + worst;
+  const auto microseconds = timeOf(lesson, problem.name, step);
+  return "right; " + workspace + (microseconds ? formatted("; %.1f µs", *microseconds) : "");
+}
+
 // Runs and checks one problem, and returns how that went. Throws NoEngine if it is refused.
-std::string solve(Lesson& lesson, const Target& target, const BackwardProblem& problem) {
+std::string solve(Lesson& lesson, const BackwardProblem& problem) {
+  const Target& target = lesson.target();
   const AttentionBackward& spec = problem.spec;
   const AttentionShape& shape = spec.shape;
 
-  // 1. Tensors.
-  const BackwardTensors layer = backwardTensors(lesson, problem);
-  Wiring wiring;
-  const Descriptor q = wiring.reads('q', layer.in.q);             // (B, H, Sq, D), like O, dO, dQ
-  const Descriptor kT = wiring.readsTransposed('k', layer.in.k);  // (B, Hkv, D, Skv)
-  const Descriptor vT = wiring.readsTransposed('v', layer.in.v);  // V is transposed too
-  const Descriptor o = wiring.reads('o', layer.o);
-  const Descriptor dO = wiring.reads('g', layer.in.dO);
-  const Descriptor stats = wiring.reads('l', layer.stats);  // (B, H, Sq, 1)
-  const Descriptor dQ = wiring.writes('Q', layer.dq);
-  const Descriptor dK = wiring.writes('K', layer.dk);  // (B, Hkv, Skv, D), like dV
-  const Descriptor dV = wiring.writes('V', layer.dv);
+  // 1. Tensors. They get their values once there is a plan.
+  const AttentionBackwardTensors layer = backwardTensors(lesson, problem.name, spec);
+  Step step(problem.name);
+  const Descriptor q = step.reads('q', layer.q);                // (B, H, Sq, D), like O, dO and dQ
+  const Descriptor kT = step.reads('k', layer.k.transposed());  // (B, Hkv, D, Skv)
+  const Descriptor vT = step.reads('v', layer.v.transposed());  // V is transposed too
+  const Descriptor o = step.reads('o', layer.o);
+  const Descriptor dO = step.reads('g', layer.dO);
+  const Descriptor stats = step.reads('l', layer.stats);  // (B, H, Sq, 1)
+  const Descriptor dQ = step.writes('Q', layer.dq);
+  const Descriptor dK = step.writes('K', layer.dk);  // (B, Hkv, Skv, D), like dV
+  const Descriptor dV = step.writes('V', layer.dv);
   std::optional<Descriptor> bias;
-  if (layer.bias) bias = wiring.reads('b', *layer.bias);
+  if (layer.bias) bias = step.reads('b', *layer.bias);
 
   // Scratch is bound like any output. It starts as NaN here: the engine clears what it must.
   const Descriptor r =
-      wiring.writes('r', lesson.output("row sums", CUDNN_DATA_FLOAT, packed(shape.stats())));
+      step.writes('r', lesson.output("row sums", CUDNN_DATA_FLOAT, packed(shape.stats())));
   std::optional<Descriptor> accumulator;
   if (spec.dqSum == DqSum::kAccumulating) {
     accumulator =
-        wiring.writes('a', lesson.output("accumulator", CUDNN_DATA_FLOAT, packed(shape.q())));
+        step.writes('a', lesson.output("accumulator", CUDNN_DATA_FLOAT, packed(shape.q())));
   }
 
   // 2. Operations: a stage for each formula.
@@ -106,16 +124,17 @@ std::string solve(Lesson& lesson, const Target& target, const BackwardProblem& p
   const Descriptor dS = scoreGradients(graph, p, r, dO, vT, scale);  // dS = scale·P·(dO·Vᵀ - r)
   sumOverQueries(graph, spec.type, dS, q, dK);                       // dK = dSᵀ·Q
   sumOverKeys(graph, dS, kT, spec.kv, accumulator, dQ);              // dQ = dS·K
+  graph.addTo(step);
 
-  // 3. Heuristics, without the configurations whose workspace is past the cap.
-  // 4. The plan, from the best-ranked of the rest.
-  const Plan plan =
-      cappedPlan(target, operationGraph(target, graph.operations), spec.workspaceCap());
+  // 3. Heuristics: firstPlan, without the configurations whose workspace is past the cap.
+  const Plan plan = cappedPlan(target, step.graph(target), spec.workspaceCap());
+
+  // 4. The workspace and the variant pack.
+  step.bind(target, plan);
 
   // 5. Execute. O and stats come from the reference, so an error is the backward pass's own.
-  const BackwardTruth truth = fillFromReference(lesson, problem, layer);
-  const BoundPlan backward(lesson, target, plan, wiring.inputs, wiring.outputs, graph.constants);
-  backward.run();
+  const BackwardTruth truth = fillFromReference(lesson, shape, layer, problem.values(shape));
+  run(lesson, step);
 
   // 6. Check each gradient.
   const Checked dq = lesson.check(problem.name + " dQ", layer.dq, truth.expected.dq);
@@ -126,10 +145,24 @@ std::string solve(Lesson& lesson, const Target& target, const BackwardProblem& p
   lesson.dump("attention_backward", {{"scale", shape.scale()}, {"causal", truth.causal}},
               {{"q", truth.q}, {"k", truth.k}, {"v", truth.v}, {"d_o", truth.dO}},
               {{"dq", dq}, {"dk", dk}, {"dv", dv}});
-  return outcomeOf(problem, backward, dq, dk, dv);
+  return outcomeOf(lesson, problem, step, dq, dk, dv);
 }
 
 // ---- Variations ----
+
+// Each problem must run or be refused as it has foreseen: the judge counts anything else as a
+// failed check.
+void reportOutcomes(Lesson& lesson, RefusalJudge& judge, const std::string& title,
+                    const std::vector<BackwardProblem>& problems) {
+  Table table(title, {"problem", "outcome"});
+  for (const BackwardProblem& problem : problems) {
+    std::string outcome;
+    const auto refusal =
+        judge.refusalOf(problem.name, problem.foreseen, [&] { outcome = solve(lesson, problem); });
+    table.add({problem.name, refusal ? "refused: " + *refusal : outcome});
+  }
+  table.print();
+}
 
 struct Options {
   AttentionBackward spec;
@@ -139,24 +172,42 @@ struct Options {
 
 void walk(Lesson& lesson, const Options& options) {
   lesson.needs(kAmpere, "fused attention needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  const auto solver = [&](const BackwardProblem& each) { return solve(lesson, target, each); };
-  if (options.hard) return tryHardGradients(lesson, options.spec.type, solver);
-  if (options.sweep > 0) return sweepBackward(lesson, options.sweep, solver);
+  if (options.sweep > 0) return sweepBackward(lesson, options.sweep, solve);
+  RefusalJudge judge(lesson);
+  if (options.hard) {
+    reportOutcomes(lesson, judge, "Hard inputs",
+                   hardProblems(options.spec.type, lesson.gpu().capability()));
+    return judge.skipIfNoneRan();
+  }
 
   std::printf("workspace cap: %ld bytes\n", options.spec.workspaceCap());
-  std::printf("accumulating: %s\n", solve(lesson, target, {"accumulating", options.spec}).c_str());
+  std::printf("accumulating: %s\n", solve(lesson, {"accumulating", options.spec}).c_str());
   if (options.firstOnly) return;
 
   AttentionBackward direct = options.spec;
   direct.dqSum = DqSum::kDirect;
   const AttentionBackward tooLong = {{1, 1, 2048, 2048, 16}, direct.type, DqSum::kDirect};
   const Foreseen unlessTooLarge = Foreseen::runsOrRefused("past the cap");
-  RefusalJudge judge(lesson);
-  reportOutcomes(judge, "Writing dQ directly",
+  reportOutcomes(lesson, judge, "Writing dQ directly",
                  {{"direct", direct, options.ownShape ? unlessTooLarge : Foreseen::runs()},
-                  {"direct, length 2048", tooLong, unlessTooLarge}},
-                 solver);
+                  {"direct, length 2048", tooLong, unlessTooLarge}});
+}
+
+AttentionShape backwardShapeFlags(Flags& flags) {
+  const Dims q = shapeFlag(flags, "q", {2, 4, 256, 64}, "queries B,H,S,D");
+  AttentionShape shape = {q[0], q[1], q[2], q[2], q[3]};
+  shape.keys = flags.integer("keys", q[2], 1, kMaxElements, "length of K and V");
+  shape.kvHeads = flags.integer("kv-heads", q[1] / (2 - q[1] % 2), 1, q[1], "heads of K and V");
+  if (!flags.toggle("no-mask", "let every query see every key")) shape.causal = Causal::kTopLeft;
+  if (shape.heads % shape.kvHeads != 0) throw Invalid("--kv-heads must divide the heads in --q");
+  requireFits("--q and --keys: K", shape.kv());
+  requireFits("--q and --keys: the scores", shape.scores());
+  requireAffordable("--q and --keys", 2.5 * shape.flops());
+  // Each operand has a gradient, and the reference keeps P and dS, with bounds, for each key head.
+  const double group = double(shape.heads) / double(shape.kvHeads);
+  requireWithinLimits("--q and --keys", shape,
+                      {.operand = 72, .score = 32 / group, .replayedScore = 64});
+  return shape;
 }
 
 Options readFlags(Flags& flags) {
