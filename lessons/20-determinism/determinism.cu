@@ -3,19 +3,17 @@
 // Builds on lessons 08 and 18. New here: the NONDETERMINISTIC note, comparing runs bit for bit,
 // and one policy that holds everything which decides a graph's plan.
 
+#include "../../common/cases/attention_backward_inputs.h"
 #include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/attention_backward.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/convolution_backward.h"
-#include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/plan_policy.h"
-#include "../../common/problems/attention_backward_inputs.h"
-#include "../../common/problems/repeated_runs.h"
-#include "../../common/reference/attention_gradients.h"
 #include "../../common/reference/convolution_gradients.h"
-#include "../../common/run/describe.h"
 #include "../../common/run/dump_attributes.h"
-#include "../../common/run/tuned_plan.h"
+#include "../../common/run/steps.h"
+#include "../../common/support/table.h"
+#include "repeats.h"
 
 using namespace course;
 
@@ -26,6 +24,61 @@ struct Options {
   AttentionShape attention;
   int64_t runs;
 };
+
+// ---- Running a plan many times ----
+
+// A table with a row for each plan of a graph.
+class RepeatedRuns {
+ public:
+  RepeatedRuns(Lesson& lesson, int64_t runs, const std::string& title)
+      : lesson_(&lesson),
+        runs_(runs),
+        table_(title,
+               {"policy", "engine", "noted", "runs that differ", "by at most", "workspace", "µs"}) {
+  }
+
+  // Only a promise is checked. Atomic additions may well land in the same order every time, so a
+  // plan that promises nothing passes whether it differs or not.
+  void add(const std::string& name, const Step& step, bool promised,
+           const std::vector<DeviceTensor>& outputs) {
+    std::string differing = "-", largest = "-";
+    if (lesson_->gpu().present()) {  // the replay says nothing about a kernel's order
+      const Repeats found = compareRepeats(runs_, [&] {
+        run(*lesson_, step);
+        std::vector<Array> results;
+        results.reserve(outputs.size());
+        for (const DeviceTensor& output : outputs) results.push_back(output.read());
+        return results;
+      });
+      if (promised) lesson_->require(found.differingRuns == 0, name + " repeats bit for bit");
+      differing = formatted("%ld of %ld", found.differingRuns, runs_ - 1);
+      largest = formatted("%.1e", found.largestDifference);
+    }
+    const Plan& plan = step.plan();
+    microseconds_[name] = timeOf(*lesson_, name, step);
+    table_.add({name, engineText(step),
+                plan.config.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) ? "yes" : "no", differing,
+                largest, std::to_string(plan.workspaceBytes), cell(microseconds_[name])});
+  }
+
+  // The time of "<kind> deterministic" over that of "<kind> any"; nothing without a GPU.
+  void printPrice(const std::string& kind) const {
+    const std::optional<double> any = microseconds_.at(kind + " any");
+    const std::optional<double> same = microseconds_.at(kind + " deterministic");
+    if (!any || !same) return;
+    std::printf("price of determinism, %s: %.2f× the time\n", kind.c_str(), *same / *any);
+  }
+
+  void print() const { table_.print(); }
+
+ private:
+  Lesson* lesson_;
+  int64_t runs_;
+  Table table_;
+  std::map<std::string, std::optional<double>> microseconds_;
+};
+
+// ---- The walk ----
 
 struct Job {
   std::string name;
@@ -44,25 +97,28 @@ std::vector<Job> weightGradientJobs() {
 
 // dw sums over the whole batch, which is split between thread blocks. It is fp32 here, where the
 // bound holds for any order of addition: a nondeterministic result is still a right one.
-void weightGradient(Lesson& lesson, const Target& target, const Options& options) {
+void weightGradient(Lesson& lesson, const Options& options) {
+  const Target& target = lesson.target();
+
   // 1. Tensors.
   const ConvolutionShape& shape = options.convolution;
   const auto type = CUDNN_DATA_FLOAT;
-  enum Uid : int64_t { kX = 'x', kDy = 'y', kDw = 'w' };
   const DeviceTensor x = lesson.input("x", type, nhwc(shape.x), uniform(shape.x, kInputSeed));
   const DeviceTensor dy = lesson.input("dy", type, nhwc(shape.y()), uniform(shape.y(), 1));
   const DeviceTensor dw = lesson.output("dw", type, nhwc(shape.w));
-  const std::vector<BoundTensor> inputs = {{kX, x}, {kDy, dy}}, outputs = {{kDw, dw}};
+  Step step("weight gradient");
+  const Descriptor xTensor = step.reads('x', x);     // (N, C, H, W)
+  const Descriptor dyTensor = step.reads('y', dy);   // (N, K, P, Q)
+  const Descriptor dwTensor = step.writes('w', dw);  // (K, C, R, S)
 
   // 2. Lesson 08's graph, the same for every job.
-  const Descriptor gradient = convolutionBackwardFilter(convolutionMath(shape), describe(kX, x),
-                                                        describe(kDy, dy), describe(kDw, dw));
-  const Descriptor graph = operationGraph(target, {gradient});
+  step.add(convolutionBackwardFilter(convolutionMath(shape), xTensor, dyTensor, dwTensor));
+  const Descriptor graph = step.graph(target);
 
-  const Trials trials(lesson, target, inputs, outputs);
-  const auto agree = std::bind_front(&Trials::agree, &trials);
+  const Tuner tuner(target, step);
+  const auto agree = std::bind_front(&Tuner::agree, &tuner);
   RepeatedRuns repeats(lesson, options.runs, "Repeating a weight gradient");
-  std::vector<std::pair<std::string, BoundPlan>> plans;
+  std::vector<std::pair<std::string, Step>> plans;  // a copy of the step keeps its plan
   for (const auto& [name, policy] : weightGradientJobs()) {
     // 3. Heuristics. cuDNN 9.19 has no switch for determinism: the policy strikes engines off.
     lesson.printOnce("policy " + name + ": " + keyOf(policy));
@@ -73,11 +129,12 @@ void weightGradient(Lesson& lesson, const Target& target, const Options& options
     }
 
     // 4. Plan: the fastest of those that are left. Winograd and FFT have no bound here.
-    const Plan plan = planUnder(target, graph, policy, trials, agree, sumsProducts);
+    const Plan plan = planUnder(target, graph, policy, tuner, agree, sumsProducts);
+    step.bind(target, plan);
+    plans.emplace_back(name, step);
 
     // 5. Execute many times on the same inputs, and compare the bits.
-    plans.emplace_back(name, BoundPlan(lesson, target, plan, inputs, outputs));
-    repeats.add(name, plans.back().second, policy.deterministic, {dw});
+    repeats.add(name, step, policy.deterministic, {dw});
   }
   repeats.printPrice("fp32");
   repeats.printPrice("TF32");
@@ -87,10 +144,10 @@ void weightGradient(Lesson& lesson, const Target& target, const Options& options
     if (exact) dy.write(signs(shape.y(), 2));
     const Array xValues = x.read(), dyValues = dy.read(), unusedW(shape.w);
     const DotProducts sums = weightGradientReference(shape, xValues, dyValues);
-    for (const auto& [name, plan] : plans) {
+    for (const auto& [name, bound] : plans) {
       // 6. Check: repeatable is not the same as right. On ±1 no order rounds, so all five agree.
-      plan.run();
-      const Expected expected = (exact ? exactly : withinBound)(sums, type, plan.notes());
+      run(lesson, bound);
+      const Expected expected = (exact ? exactly : withinBound)(sums, type, bound.notes());
       const Checked checked = lesson.check(name + (exact ? " on ±1" : ""), dw, expected);
 
       // 7. Dump for PyTorch.
@@ -101,19 +158,14 @@ void weightGradient(Lesson& lesson, const Target& target, const Options& options
   repeats.print();
 }
 
-void attentionGradients(Lesson& lesson, const Target& target, const Options& options) {
+// ---- Lesson 18's backward pass, where the policy decides the graph too ----
+
+void attentionGradients(Lesson& lesson, const Options& options) {
+  const Target& target = lesson.target();
   const AttentionShape& shape = options.attention;
-  const auto type = CUDNN_DATA_HALF;
-  const Layout heads = packed(shape.q()), rows = packed(shape.stats());
-  const BackwardInputs in = backwardInputs(lesson, "attention", type, heads, heads, heads);
-  const Array q = in.q.read(), k = in.k.read(), v = in.v.read(), dO = in.dO.read();
-  const auto truth = AttentionGradientsReference(q, k, v, dO, shape.scale(), true, type).compute();
-  const DeviceTensor o = lesson.output("o", type, heads);
-  const DeviceTensor stats = lesson.output("stats", CUDNN_DATA_FLOAT, rows);
-  o.write(truth.o);
-  stats.write(truth.stats);
-  const DeviceTensor dq = lesson.output("dq", type, heads), dk = lesson.output("dk", type, heads),
-                     dv = lesson.output("dv", type, heads);
+  const AttentionBackwardTensors layer =
+      backwardTensors(lesson, "attention", {shape, CUDNN_DATA_HALF});
+  const BackwardTruth truth = fillFromReference(lesson, shape, layer, randomAttention(shape));
 
   RepeatedRuns repeats(lesson, options.runs, "Repeating attention's backward pass");
   for (const bool deterministic : {false, true}) {
@@ -122,33 +174,25 @@ void attentionGradients(Lesson& lesson, const Target& target, const Options& opt
 
     // No engine makes the accumulating graph deterministic, so that policy would refuse it.
     const DqSum dqSum = policy.deterministic ? DqSum::kDirect : DqSum::kAccumulating;
-    const AttentionGraph graph = attentionBackward({shape, type, dqSum});
-    const Plan plan = planUnder(target, operationGraph(target, graph.operations), policy);
+    Step step = attentionBackward(target, shape, dqSum, layer);
+    step.bind(target, planUnder(target, step.graph(target), policy));
 
-    std::vector<BoundTensor> outputs = {
-        {'Q', dq}, {'K', dk}, {'V', dv}, {'r', lesson.output("row sums", CUDNN_DATA_FLOAT, rows)}};
-    if (dqSum == DqSum::kAccumulating)
-      outputs.push_back({'a', lesson.output("accumulator", CUDNN_DATA_FLOAT, heads)});
-    const BoundPlan bound(
-        lesson, target, plan,
-        {{'q', in.q}, {'k', in.k}, {'v', in.v}, {'g', in.dO}, {'o', o}, {'l', stats}}, outputs,
-        graph.constants);
-    bound.run();
-    const Checked dQ = lesson.check(name + " dQ", dq, truth.dq);
-    const Checked dK = lesson.check(name + " dK", dk, truth.dk);
-    const Checked dV = lesson.check(name + " dV", dv, truth.dv);
-    lesson.dump("attention_backward", {{"scale", shape.scale()}, {"causal", true}},
-                {{"q", q}, {"k", k}, {"v", v}, {"d_o", dO}}, {{"dq", dQ}, {"dk", dK}, {"dv", dV}});
-    repeats.add(name, bound, deterministic, {dq, dk, dv});
+    run(lesson, step);
+    const Checked dq = lesson.check(name + " dQ", layer.dq, truth.expected.dq);
+    const Checked dk = lesson.check(name + " dK", layer.dk, truth.expected.dk);
+    const Checked dv = lesson.check(name + " dV", layer.dv, truth.expected.dv);
+    lesson.dump("attention_backward", {{"scale", shape.scale()}, {"causal", truth.causal}},
+                {{"q", truth.q}, {"k", truth.k}, {"v", truth.v}, {"d_o", truth.dO}},
+                {{"dq", dq}, {"dk", dk}, {"dv", dv}});
+    repeats.add(name, step, deterministic, {layer.dq, layer.dk, layer.dv});
   }
   repeats.printPrice("attention");
   repeats.print();
 }
 
 void walk(Lesson& lesson, const Options& options) {
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  weightGradient(lesson, target, options);
-  if (lesson.gpu().capability() >= kAmpere) return attentionGradients(lesson, target, options);
+  weightGradient(lesson, options);
+  if (lesson.gpu().capability() >= kAmpere) return attentionGradients(lesson, options);
   std::puts("skipped attention's backward pass: it needs Ampere (compute capability 8.0) or newer");
 }
 

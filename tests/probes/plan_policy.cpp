@@ -6,14 +6,14 @@
 #include <iterator>
 #include <sstream>
 
+#include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/convolution_backward.h"
 #include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/tensor.h"
-#include "../../common/problems/convolution_problem.h"
-#include "../../common/reference/repeats.h"
 #include "../../common/run/engine_names.h"
 #include "../../common/run/gpu.h"
+#include "../../lessons/20-determinism/repeats.h"
 #include "probe.h"
 
 using namespace course;
@@ -88,12 +88,12 @@ int main(int argc, char** argv) {
   return runProbe(argc, argv, [](Flags& flags, Dump&) {
     if (flags.has("repeats")) return printRepeats(flags.text("repeats", "", ""));
     const Target target(nullptr, Gpu(flags.text("gpu", kDefaultProfile, "")).profileJson());
-    const ConvolutionProblem problem =
-        problemFlags(flags, {.x = {8, 32, 28, 21}, .w = {64, 32, 3, 3}, .prePad = {1, 1}});
+    const ConvolutionShape shape =
+        convolutionFlags(flags, {.x = {8, 32, 28, 21}, .w = {64, 32, 3, 3}, .prePad = {1, 1}});
+    const cudnnDataType_t type = flags.dataType({CUDNN_DATA_HALF, CUDNN_DATA_FLOAT});
     const auto describe = [&](int64_t uid, const Dims& dims) {
-      return tensor(uid, problem.type, problem.layout(dims));
+      return tensor(uid, type, nhwc(dims));
     };
-    const ConvolutionShape& shape = problem.shape;
     const Descriptor graph = operationGraph(
         target, {convolutionBackwardFilter(convolutionMath(shape), describe('x', shape.x),
                                            describe('y', shape.y()), describe('w', shape.w))});

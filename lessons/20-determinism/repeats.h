@@ -1,12 +1,23 @@
-// The definitions for repeats.h.
+// Compares the results of repeated runs bit for bit.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "repeats.h"
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <functional>
+
+#include "../../common/cudnn/core/array.h"
 
 namespace course {
 
-COURSE_INLINE Repeats compareRepeats(int64_t runs, const std::function<std::vector<Array>()>& run) {
+struct Repeats {
+  int64_t differingRuns = 0;  // those whose bits are not the first run's
+  double largestDifference = 0;
+};
+
+// `run` executes once and returns every output. Widening to float64 keeps different numbers
+// different. Bits are compared, since == takes -0 for +0, and no NaN for itself.
+inline Repeats compareRepeats(int64_t runs, const std::function<std::vector<Array>()>& run) {
   const std::vector<Array> first = run();
   Repeats found;
   for (int64_t repeat = 1; repeat < runs; ++repeat) {
