@@ -5,19 +5,33 @@
 //
 // It ends with two small graphs as a smoke test. Skim that part: lessons 01 to 05 explain it.
 
+#include <link.h>
+
 #include "../../common/cudnn/convolution.h"
-#include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/reference/convolution.h"
-#include "../../common/run/bound_plan.h"
-#include "../../common/run/describe.h"
 #include "../../common/run/dump_attributes.h"
-#include "../../common/run/saved_profile.h"
-#include "../../common/support/loaded_files.h"
+#include "../../common/run/steps.h"
+#include "saved_profile.h"
 
 using namespace course;
 
 namespace {
+
+// The real files, with links followed, of the loaded libraries whose names start with `stem`.
+std::vector<fs::path> loadedFiles(const std::string& stem) {
+  std::vector<fs::path> all;
+  const auto collect = [](dl_phdr_info* library, size_t, void* list) {
+    static_cast<std::vector<fs::path>*>(list)->emplace_back(library->dlpi_name);
+    return 0;
+  };
+  dl_iterate_phdr(collect, &all);
+  std::vector<fs::path> files;
+  for (const fs::path& path : all) {
+    if (path.filename().string().starts_with(stem)) files.push_back(fs::canonical(path));
+  }
+  return files;
+}
 
 void printFile(const std::string& name, const fs::path& file) {
   std::printf("%-39s %s\n", name.c_str(), file.c_str());
@@ -122,42 +136,44 @@ Plan planWith(Engines engines, const Target& target, const Descriptor& graph) {
 }
 
 // A convolution for the precompiled engines, and the same with a ReLU for the others.
-void smokeTest(Lesson& lesson, const Target& target, Engines engines) {
+void smokeTest(Lesson& lesson, Engines engines) {
+  const Target& target = lesson.target();
   const bool fused = engines == Engines::kRuntimeCompiled;
   const char* name = fused ? "runtime-compiled" : "precompiled";
   const ConvolutionShape shape = {.x = {2, 32, 16, 16}, .w = {32, 32, 3, 3}, .prePad = {1, 1}};
   const cudnnDataType_t half = CUDNN_DATA_HALF;
 
   // 1. Tensors.
-  constexpr int64_t kUidX = 'x', kUidW = 'w', kUidY = 'y';
   const DeviceTensor x = lesson.input("x", half, nhwc(shape.x), uniform(shape.x, kInputSeed));
   const DeviceTensor w = lesson.input("w", half, nhwc(shape.w), uniform(shape.w, kWeightSeed));
   const DeviceTensor y = lesson.output("y", half, nhwc(shape.y()));
-  const Descriptor result = describe(kUidY, y);
-  const Descriptor sum = fused ? virtualTensor('s', CUDNN_DATA_FLOAT, y.layout()) : result;
+  Step step(name);
+  const Descriptor xTensor = step.reads('x', x);
+  const Descriptor wTensor = step.reads('w', w);
+  const Descriptor yTensor = step.writes('y', y);
+  const Descriptor sum = fused ? step.edge('s', y.layout()) : yTensor;
 
-  // 2. Operations and the graph.
-  std::vector<Descriptor> operations = {
-      convolutionForward(convolutionMath(shape), describe(kUidX, x), describe(kUidW, w), sum)};
-  if (fused) operations.push_back(pointwise(CUDNN_POINTWISE_RELU_FWD, sum, result));
-  const Descriptor graph = operationGraph(target, operations);
+  // 2. Operations.
+  step.add(convolutionForward(convolutionMath(shape), xTensor, wTensor, sum));
+  if (fused) step.add(pointwise(CUDNN_POINTWISE_RELU_FWD, sum, yTensor));
 
-  // 3. The heuristics rank the engines.
-  // 4. The best one of the wanted kind gives the plan.
-  const Plan plan = planWith(engines, target, graph);
+  // 3. The heuristics rank the engines. The best one of the wanted kind gives the plan.
+  const Plan plan = planWith(engines, target, step.graph(target));
   std::printf("%s: convolution%s, engine %ld\n", name, fused ? " + ReLU" : "",
               plan.config.engineIndex);
   if (fused) {
     for (const fs::path& file : loadedFiles("libnvrtc")) printFile(file.filename(), file);
   }
 
-  // 5. Variant pack and execute.
-  const BoundPlan bound(lesson, target, plan, {{kUidX, x}, {kUidW, w}}, {{kUidY, y}});
-  bound.run();
+  // 4. The plan's workspace, and the variant pack.
+  step.bind(target, plan);
+
+  // 5. Execute.
+  run(lesson, step);
 
   // 6. Check.
   const Expected sums =
-      withinBound(convolutionReference(shape, x.read(), w.read()), half, bound.notes());
+      withinBound(convolutionReference(shape, x.read(), w.read()), half, step.notes());
   const Checked checked = lesson.check(name, y, fused ? relu(sums) : sums);
 
   // 7. Dump.
@@ -171,10 +187,9 @@ void walk(Lesson& lesson, const std::string& profilePath) {
   printCuda();
   printPyTorchCopy(dispatcher);
 
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  if (!profilePath.empty()) saveProfile(target, profilePath);
-  smokeTest(lesson, target, Engines::kPrecompiled);
-  smokeTest(lesson, target, Engines::kRuntimeCompiled);
+  if (!profilePath.empty()) saveProfile(lesson.target(), profilePath);
+  smokeTest(lesson, Engines::kPrecompiled);
+  smokeTest(lesson, Engines::kRuntimeCompiled);
 }
 
 std::string readFlags(Flags& flags) {

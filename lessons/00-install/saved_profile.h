@@ -1,12 +1,13 @@
-// The definitions for saved_profile.h.
+// Stores cuDNN's description of the GPU as a profile, for --gpu.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "saved_profile.h"
+#include "../../common/cudnn/core/status.h"
+#include "../../common/run/profile.h"
 
 namespace course {
 
-COURSE_INLINE void writeProfile(const fs::path& path, std::string json) {
+// Adds what a profile needs besides cuDNN's `json`. Replaces no file but another profile.
+inline void writeProfile(const fs::path& path, std::string json) {
   if (fs::exists(path) && (!fs::is_regular_file(path) || fs::file_size(path) > kMaxProfileBytes ||
                            profileField(readFile(path), "deviceVer").empty())) {
     throw Invalid("--save-profile would replace " + path.string() + ", which is no profile");
