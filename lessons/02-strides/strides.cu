@@ -1,10 +1,12 @@
 // Lesson 02: layout is nothing but strides.
 //
-// Builds on lesson 01. New here: a wrapper that shrinks the walk to a page, and with it one
-// convolution in NCHW, in NHWC and on views into larger buffers.
+// Builds on lesson 01. New here: two small classes, Descriptor and Step, that shrink the walk to a
+// page, and with them one convolution in NCHW, in NHWC and on views into larger buffers.
 //
-// Later lessons take the wrapper and the steps from common/cudnn/, where they have more options.
+// Later lessons take both classes, and the functions between them, from common/cudnn/, where they
+// have more options.
 
+#include <map>
 #include <numeric>
 
 #include "../../common/cases/shape_flags.h"
@@ -54,11 +56,15 @@ class Descriptor {
     set(name, std::vector<T>{value});
   }
 
-  // Holding on to `other` lets a function return an operation and forget its parts.
-  void set(Name name, const Descriptor& other) {
-    cudnnBackendDescriptor_t value = other.raw();
-    CHECK(cudnnBackendSetAttribute(raw(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &value));
-    state_->referenced.push_back(other.state_);
+  // Holding on to the others lets a function return an operation and forget its parts.
+  void set(Name name, const std::vector<Descriptor>& others) {
+    std::vector<cudnnBackendDescriptor_t> values;
+    for (const Descriptor& other : others) {
+      values.push_back(other.raw());
+      state_->referenced.push_back(other.state_);
+    }
+    CHECK(cudnnBackendSetAttribute(raw(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, values.size(),
+                                   values.data()));
   }
 
   void finalize() { CHECK(cudnnBackendFinalize(raw())); }
@@ -96,10 +102,11 @@ class Descriptor {
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
-// ---- Lesson 01's steps, once more ----
+// ---- Lesson 01's functions, once more ----
 
 struct Target {
-  explicit Target(const Gpu& gpu) {
+  explicit Target(Lesson& owner) : lesson(owner) {
+    const Gpu& gpu = lesson.gpu();
     if (gpu.present()) {
       cudnnHandle_t created = nullptr;
       CHECK(cudnnCreate(&created));
@@ -112,12 +119,13 @@ struct Target {
       profile->finalize();
     }
   }
+  Lesson& lesson;  // for memory and, without a GPU, for the replay
   std::unique_ptr<cudnnContext, Release<cudnnDestroy>> handle;
   std::optional<Descriptor> profile;
 };
 
 // 1. There is no layout attribute. Dimensions are always N, C, H, W; the strides say the rest.
-Descriptor tensor(int64_t uid, cudnnDataType_t type, const Layout& layout, int64_t alignment = 16) {
+Descriptor tensor(int64_t uid, cudnnDataType_t type, const Layout& layout, int64_t alignment) {
   Descriptor result(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   result.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, uid);
   result.set(CUDNN_ATTR_TENSOR_DATA_TYPE, type);
@@ -128,9 +136,8 @@ Descriptor tensor(int64_t uid, cudnnDataType_t type, const Layout& layout, int64
   return result;
 }
 
-// 2. Three descriptors: the mathematics, the operation and the graph.
-Descriptor convolutionGraph(const Target& target, const ConvolutionShape& shape,
-                            const Descriptor& x, const Descriptor& w, const Descriptor& y) {
+// 2. The mathematics, the operation and the graph.
+Descriptor convolutionMath(const ConvolutionShape& shape) {
   Descriptor math(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
   math.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_DATA_FLOAT);
   math.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION);
@@ -140,7 +147,11 @@ Descriptor convolutionGraph(const Target& target, const ConvolutionShape& shape,
   math.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, shape.stride);
   math.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, shape.dilation);
   math.finalize();
+  return math;
+}
 
+Descriptor convolutionForward(const Descriptor& math, const Descriptor& x, const Descriptor& w,
+                              const Descriptor& y) {
   Descriptor operation(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
   operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, math);
   operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, x);
@@ -149,9 +160,12 @@ Descriptor convolutionGraph(const Target& target, const ConvolutionShape& shape,
   operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1.0F);
   operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0.0F);
   operation.finalize();
+  return operation;
+}
 
+Descriptor operationGraph(const Target& target, const std::vector<Descriptor>& operations) {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations);
   if (target.handle) graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, target.handle.get());
   graph.finalize();
   return graph;
@@ -198,7 +212,13 @@ Plan firstPlan(const Target& target, const Descriptor& graph) {
 }
 
 // 5. The variant pack.
-Descriptor variantPack(const Dims& uids, const std::vector<void*>& addresses, void* workspace) {
+Descriptor variantPack(const std::map<int64_t, DeviceTensor>& memoryByUid, void* workspace) {
+  std::vector<int64_t> uids;
+  std::vector<void*> addresses;
+  for (const auto& [uid, memory] : memoryByUid) {
+    uids.push_back(uid);
+    addresses.push_back(memory.data());
+  }
   Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, uids);
   pack.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses);
@@ -207,46 +227,98 @@ Descriptor variantPack(const Dims& uids, const std::vector<void*>& addresses, vo
   return pack;
 }
 
+// ---- The step ----
+
+// One graph, with all that it takes to launch it. Lesson 01 named each UID twice, for its
+// descriptor and for its address. A step remembers the memory behind each, so once is enough.
+class Step {
+ public:
+  // To cuDNN, inputs and outputs are alike: only the operations tell them apart.
+  Descriptor reads(int64_t uid, const DeviceTensor& memory, int64_t alignment = 16) {
+    return describe(uid, memory, alignment);
+  }
+  Descriptor writes(int64_t uid, const DeviceTensor& memory, int64_t alignment = 16) {
+    return describe(uid, memory, alignment);
+  }
+
+  void add(const Descriptor& operation) { operations_.push_back(operation); }
+  Descriptor graph(const Target& target) const { return operationGraph(target, operations_); }
+
+  // Gives a plan of that graph its workspace and its variant pack.
+  void bind(const Target& target, const Plan& plan) {
+    target_ = &target;
+    plan_ = plan.descriptor;
+    workspace_ = target.lesson.buffer("workspace", plan.workspaceBytes);
+    pack_ = variantPack(memoryByUid_, workspace_->data());
+  }
+
+  // Other memory of the same type and layout. A plan stays, and gets a new variant pack.
+  void rebind(int64_t uid, const DeviceTensor& memory) {
+    memoryByUid_.at(uid) = memory;
+    if (plan_) pack_ = variantPack(memoryByUid_, workspace_->data());
+  }
+
+  // Queues the kernels, and allocates nothing.
+  void launch() const {
+    if (!target_->handle) return target_->lesson.replay(plan_->raw(), pack_->raw());
+    CHECK(cudnnBackendExecute(target_->handle.get(), plan_->raw(), pack_->raw()));
+  }
+
+ private:
+  Descriptor describe(int64_t uid, const DeviceTensor& memory, int64_t alignment) {
+    memoryByUid_.emplace(uid, memory);
+    return tensor(uid, memory.type(), memory.layout(), alignment);
+  }
+
+  std::map<int64_t, DeviceTensor> memoryByUid_;
+  std::vector<Descriptor> operations_;
+  const Target* target_ = nullptr;  // bind() sets this and the rest
+  std::optional<Descriptor> plan_;
+  std::shared_ptr<Buffer> workspace_;
+  std::optional<Descriptor> pack_;
+};
+
 // ---- The experiments ----
 
 constexpr cudnnDataType_t kHalf = CUDNN_DATA_HALF;
-constexpr int64_t kUidX = 'x', kUidW = 'w', kUidY = 'y';
 
-// One plan, and the cases that run on it. Each case has a name, and an x of its own.
+struct Case {
+  std::string name;
+  DeviceTensor x;
+};
+
+// One plan, and the cases that run on it. Their inputs x differ in nothing but the address.
 struct Experiment {
   ConvolutionShape shape;
-  Layout xLayout;
   DeviceTensor w, y;
-  std::vector<std::pair<std::string, DeviceTensor>> cases;
+  std::vector<Case> cases;
   int64_t xAlignment = 16;
 };
 
-void run(Lesson& lesson, const Target& target, Table& table, const Experiment& experiment) {
+void run(const Target& target, Table& table, const Experiment& experiment) {
+  Lesson& lesson = target.lesson;
   const DeviceTensor &w = experiment.w, &y = experiment.y;
 
-  // 1. Tensors.
-  const Descriptor xTensor = tensor(kUidX, kHalf, experiment.xLayout, experiment.xAlignment);
-  const Descriptor wTensor = tensor(kUidW, kHalf, w.layout());
-  const Descriptor yTensor = tensor(kUidY, kHalf, y.layout());
+  // 1. Tensors. Each descriptor takes its type and its strides from the memory.
+  Step step;
+  const Descriptor xTensor = step.reads('x', experiment.cases.front().x, experiment.xAlignment);
+  const Descriptor wTensor = step.reads('w', w);
+  const Descriptor yTensor = step.writes('y', y);
 
-  // 2. The operation and the graph.
-  const Descriptor graph = convolutionGraph(target, experiment.shape, xTensor, wTensor, yTensor);
+  // 2. The operation.
+  step.add(convolutionForward(convolutionMath(experiment.shape), xTensor, wTensor, yTensor));
 
-  // 3. The heuristics see the strides and the alignments.
-  // 4. So does the plan, but it sees no address.
-  const Plan plan = firstPlan(target, graph);
-  const auto workspace = lesson.buffer("workspace", plan.workspaceBytes);
+  // 3. The heuristics see the strides and the alignments. So does the plan, but it sees no address.
+  const Plan plan = firstPlan(target, step.graph(target));
+
+  // 4. The workspace, and a first variant pack.
+  step.bind(target, plan);
 
   for (const auto& [name, x] : experiment.cases) {
     // 5. Another address takes only another variant pack.
-    const Descriptor pack =
-        variantPack({kUidX, kUidW, kUidY}, {x.data(), w.data(), y.data()}, workspace->data());
-    const auto launch = [&] {
-      if (!target.handle) return lesson.replay(plan.descriptor.raw(), pack.raw());
-      CHECK(cudnnBackendExecute(target.handle.get(), plan.descriptor.raw(), pack.raw()));
-    };
+    step.rebind('x', x);
     y.fillWithNan();
-    launch();
+    step.launch();
 
     // 6. The inputs are ±1, so every layout must give the very same numbers.
     const DotProducts sums = convolutionReference(experiment.shape, x.read(), w.read());
@@ -257,12 +329,12 @@ void run(Lesson& lesson, const Target& target, Table& table, const Experiment& e
                 {{"y", checked}});
     table.add({name, toString(x.layout().strides), toString(w.layout().strides),
                std::to_string(plan.engineIndex), std::to_string(plan.workspaceBytes),
-               cell(lesson.time(name, launch))});
+               cell(lesson.time(name, [&] { step.launch(); }))});
   }
 }
 
 void walk(Lesson& lesson, const ConvolutionShape& shape) {
-  const Target target(lesson.gpu());
+  const Target target(lesson);
   Table table("One convolution, many descriptions",
               {"case", "x strides", "w strides", "engine", "workspace", "µs"});
   const Array xValues = signs(shape.x, kInputSeed);
@@ -273,11 +345,11 @@ void walk(Lesson& lesson, const ConvolutionShape& shape) {
   const DeviceTensor xNchw = lesson.input("x NCHW", kHalf, packed(shape.x), xValues);
   const DeviceTensor wNchw = lesson.input("w NCHW", kHalf, packed(shape.w), wValues);
   const DeviceTensor yNchw = lesson.output("y NCHW", kHalf, packed(shape.y()));
-  run(lesson, target, table, {shape, xNchw.layout(), wNchw, yNchw, {{"NCHW", xNchw}}});
+  run(target, table, {shape, wNchw, yNchw, {{"NCHW", xNchw}}});
   const DeviceTensor x = lesson.input("x", kHalf, nhwc(shape.x), xValues);
   const DeviceTensor w = lesson.input("w", kHalf, nhwc(shape.w), wValues);
   const DeviceTensor y = lesson.output("y", kHalf, nhwc(shape.y()));
-  run(lesson, target, table, {shape, x.layout(), w, y, {{"NHWC", x}}});
+  run(target, table, {shape, w, y, {{"NHWC", x}}});
 
   // A view has its own dimensions and its parent's strides. These two are the halves of a tensor
   // with twice the channels. They differ only in address, so one plan serves both.
@@ -288,17 +360,15 @@ void walk(Lesson& lesson, const ConvolutionShape& shape) {
   const DeviceTensor first = parent.view("first half", slice);
   const DeviceTensor second = parent.view("second half", slice, channels);
   first.write(xValues);
-  Experiment views = {shape, slice, w, y};
-  views.cases = {{"view, first pack", first}, {"view, second pack", second}};
+  Experiment views = {shape, w, y, {{"view, first pack", first}, {"view, second pack", second}}};
   views.xAlignment = std::gcd<int64_t>(16, channels * sizeof(__half));
-  run(lesson, target, table, views);
+  run(target, table, views);
 
   // Alignment is a promise about every address that the plan will ever get. One element into a
   // buffer, two bytes is all that can be promised, and engines that load 16 at a time drop out.
   const DeviceTensor shifted = parent.view("shifted", x.layout(), 1);
   shifted.write(xValues);
-  run(lesson, target, table,
-      {shape, x.layout(), w, y, {{"aligned to 2 bytes", shifted}}, sizeof(__half)});
+  run(target, table, {shape, w, y, {{"aligned to 2 bytes", shifted}}, sizeof(__half)});
 
   // The stride of a dimension of size 1 is never used, so for 1×1 filters NCHW and NHWC are the
   // same bytes. But cuDNN guesses the layout from the strides: see whether the plan changes.
@@ -307,8 +377,8 @@ void walk(Lesson& lesson, const ConvolutionShape& shape) {
       lesson.input("w 1×1", kHalf, nhwc(narrow.w), signs(narrow.w, kWeightSeed));
   const DeviceTensor w1Nchw = w1.view("w 1×1 as NCHW", packed(narrow.w));
   const DeviceTensor y1 = lesson.output("y 1×1", kHalf, nhwc(narrow.y()));
-  run(lesson, target, table, {narrow, x.layout(), w1, y1, {{"1×1, w as NHWC", x}}});
-  run(lesson, target, table, {narrow, x.layout(), w1Nchw, y1, {{"1×1, w as NCHW", x}}});
+  run(target, table, {narrow, w1, y1, {{"1×1, w as NHWC", x}}});
+  run(target, table, {narrow, w1Nchw, y1, {{"1×1, w as NCHW", x}}});
   table.print();
 }
 
