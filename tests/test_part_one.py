@@ -63,7 +63,7 @@ def test_lesson_03_passes_with_winograd_on_a_5x5_filter():
     ids=["unranked nonsense", "unranked near miss", "ranked nonsense"],
 )
 def test_lesson_03_excuses_only_nonsense_from_an_unranked_engine(faulty, factor, word):
-    old = "    bound.run();\n"
+    old = "    step.launch();\n"
     fault = f"""if ({faulty}usesEngine(ranked, plan.config.engineIndex)) {{
       Array values = y.read();
       for (double& value : values.values) value *= {factor};

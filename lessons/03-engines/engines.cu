@@ -1,20 +1,19 @@
 // Lesson 03: engines, knobs and notes, and what the heuristics choose from.
 //
-// Builds on lesson 02, whose wrapper and walk now come from common/. New here: the three heuristic
-// modes, knobs, behaviour notes, asking an engine directly, and a configuration made by hand.
+// Builds on lesson 02, whose Descriptor, Step and functions now come from common/cudnn/. New here:
+// the three heuristic modes, knobs, behaviour notes, asking an engine directly, and a configuration
+// made by hand.
 
 #include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
-#include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/refusal_log.h"
-#include "../../common/cudnn/tensor.h"
-#include "../../common/problems/engine_tables.h"
-#include "../../common/problems/faulty_engines.h"
-#include "../../common/problems/filter_sweep.h"
+#include "../../common/cudnn/step.h"
 #include "../../common/reference/convolution.h"
-#include "../../common/run/bound_plan.h"
 #include "../../common/run/dump_attributes.h"
 #include "../../common/run/engine_names.h"
+#include "../../common/support/table.h"
+#include "faulty_engines.h"
+#include "filter_sweep.h"
 
 using namespace course;
 
@@ -110,6 +109,9 @@ struct Options {
   bool sweep;
 };
 
+template <class T>
+using Named = std::vector<std::pair<std::string, T>>;
+
 // A is a quick guess, B a slower and perhaps better one, FALLBACK the engines of last resort.
 // Returns every configuration that any of them names, once, with its mode and rank.
 Named<EngineConfig> everyRankedConfig(const Target& target, const Descriptor& graph) {
@@ -157,10 +159,32 @@ std::vector<Plan> buildEach(const Target& target, const Named<EngineConfig>& con
   return plans;
 }
 
+// What some filters would leave of the ranked list.
+void printFilters(const std::vector<Plan>& ranked, int64_t workspaceCap) {
+  // A policy is a filter on the ranked list.
+  using Config = const EngineConfig&;
+  const auto fits = [&](Config c) { return workspaceOf(c) <= workspaceCap; };
+  const Named<ConfigFilter> filters = {
+      {"none", anyEngine},
+      {"no TF32", [](Config c) { return !c.roundsToTf32; }},
+      {"only Winograd", [](Config c) { return c.has(CUDNN_NUMERICAL_NOTE_WINOGRAD); }},
+      {"only FFT", [](Config c) { return c.has(CUDNN_NUMERICAL_NOTE_FFT); }},
+      {"neither of those", sumsProducts},
+      {formatted("workspace up to %ld", workspaceCap), fits}};
+
+  Table table("Filters", {"filter", "configurations left", "first engine"});
+  for (const auto& [name, keeps] : filters) {
+    const auto first = std::ranges::find_if(ranked, keeps, &Plan::config);
+    table.add({name, std::to_string(std::ranges::count_if(ranked, keeps, &Plan::config)),
+               first == ranked.end() ? "-" : std::to_string(first->config.engineIndex)});
+  }
+  table.print();
+}
+
 // An index and its knobs are all there is to a configuration, so they are what to store. They hold
 // only for this graph, this kind of GPU and this cuDNN version.
-Plan rebuildByHand(Lesson& lesson, const Target& target, const Descriptor& graph,
-                   const EngineConfig& original) {
+Plan rebuildByHand(Lesson& lesson, const Descriptor& graph, const EngineConfig& original) {
+  const Target& target = lesson.target();
   const Descriptor engine = makeEngine(target, graph, original.engineIndex);
   for (const auto& [type, least, most, step] : knobRanges(engine)) {
     std::printf("engine %ld has the knob %s, from %ld to %ld in steps of %ld\n",
@@ -170,6 +194,27 @@ Plan rebuildByHand(Lesson& lesson, const Target& target, const Descriptor& graph
   lesson.require(knobsOf(copy) == knobsOf(original) && workspaceOf(copy) == workspaceOf(original),
                  "the hand-made configuration equals the ranked one");
   return buildPlan(target, copy);
+}
+
+bool usesEngine(const std::vector<Plan>& plans, int64_t index) {
+  return std::ranges::any_of(plans,
+                             [&](const Plan& plan) { return plan.config.engineIndex == index; });
+}
+
+// A row for each reason, with the engines that gave it.
+void printRefusals(const std::map<int64_t, std::string>& reasonByEngine) {
+  std::map<std::string, std::vector<std::string>> enginesByReason;
+  for (const auto& [index, logged] : reasonByEngine) {
+    const std::string reason = oneLine(logged);
+    // What follows " at: " or " (" is cuDNN's own source code and addresses.
+    const size_t end = std::min(reason.find(" at: "), reason.find(" (stt"));
+    enginesByReason[shortened(reason.substr(0, end), 130)].push_back(std::to_string(index));
+  }
+  Table table("Refusals", {"reason", "engines"});
+  for (const auto& [reason, engines] : enginesByReason) {
+    table.add({reason, shortened(joined(engines, " "), 30)});
+  }
+  table.print();
 }
 
 // The heuristics never say why an engine is missing, but the engine does, in cuDNN's log. Returns
@@ -198,21 +243,70 @@ std::vector<Plan> askUnrankedEngines(const Target& target, const Descriptor& gra
   return plans;
 }
 
+// Each ranked engine's best plan, then the others. A name says where its plan came from.
+Named<Plan> onePlanPerEngine(const std::vector<Plan>& ranked, const std::vector<Plan>& unranked,
+                             const Plan& byHand) {
+  Named<Plan> plans;
+  std::set<int64_t> engines;
+  for (const Plan& plan : ranked) {
+    const int64_t index = plan.config.engineIndex;
+    if (engines.insert(index).second) plans.emplace_back(std::to_string(index), plan);
+  }
+  for (const Plan& plan : unranked) {
+    plans.emplace_back(formatted("%ld, unranked", plan.config.engineIndex), plan);
+  }
+  plans.emplace_back(formatted("%ld, by hand", byHand.config.engineIndex), byHand);
+  return plans;
+}
+
+// The table of checked engines.
+class EngineResults {
+ public:
+  void add(const std::string& engine, const NumericalNotes& notes, const Checked& checked,
+           const Checked& onSigns, std::optional<double> microseconds) {
+    if (std::ranges::count(checked.expected.engineTerms, "a gross check") > 0) {
+      unbounded_.push_back(engine);
+    }
+    table_.add({engine, namesOf(notes), cell(checked.comparison.worstError, "%.1e"),
+                cell(checked.comparison.worstRatio, "%.3f"),
+                cell(onSigns.comparison.worstError, "%.2g"), cell(microseconds)});
+  }
+
+  void print() const {
+    table_.print();
+    for (const std::string& engine : unbounded_) {
+      std::printf(
+          "engine %s: may be inaccurate; its transform has no bound for this filter, so its "
+          "tolerance is only a gross check\n",
+          engine.c_str());
+    }
+  }
+
+ private:
+  Table table_{
+      "Every engine, run and checked",
+      {"engine", "numerical notes", "worst error", "error/tolerance", "error on ±1", "µs"}};
+  std::vector<std::string> unbounded_;  // engines that had only the gross check
+};
+
 void walk(Lesson& lesson, const Options& options) {
   const auto& [shape, type, layout, workspaceCap, sweep] = options;
   if (type == CUDNN_DATA_BFLOAT16) lesson.needs(kAmpere, "bf16 needs Ampere");
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  if (sweep) return sweepFilters(lesson, target, defaultConfig);
+  if (sweep) return sweepFilters(lesson, defaultConfig);
+  const Target& target = lesson.target();
 
   // 1. Lesson 01's tensors.
-  constexpr int64_t kUidX = 'x', kUidW = 'w', kUidY = 'y';
-  const Descriptor xTensor = tensor(kUidX, type, layout(shape.x));
-  const Descriptor wTensor = tensor(kUidW, type, layout(shape.w));
-  const Descriptor yTensor = tensor(kUidY, type, layout(shape.y()));
+  const DeviceTensor x = lesson.input("x", type, layout(shape.x), uniform(shape.x, kInputSeed));
+  const DeviceTensor w = lesson.input("w", type, layout(shape.w), uniform(shape.w, kWeightSeed));
+  const DeviceTensor y = lesson.output("y", type, layout(shape.y()));
+  Step convolution("convolution");
+  const Descriptor xTensor = convolution.reads('x', x);
+  const Descriptor wTensor = convolution.reads('w', w);
+  const Descriptor yTensor = convolution.writes('y', y);
 
   // 2. Its graph.
-  const Descriptor graph = operationGraph(
-      target, {convolutionForward(convolutionMath(shape), xTensor, wTensor, yTensor)});
+  convolution.add(convolutionForward(convolutionMath(shape), xTensor, wTensor, yTensor));
+  const Descriptor graph = convolution.graph(target);
 
   // 3. The heuristics, in all three modes.
   const Named<EngineConfig> configs = everyRankedConfig(target, graph);
@@ -220,37 +314,41 @@ void walk(Lesson& lesson, const Options& options) {
   // 4. Plans: from the ranking, from a stored choice, and from engines that were not ranked.
   const std::vector<Plan> ranked = buildEach(target, configs);
   printFilters(ranked, workspaceCap);
-  const Plan byHand = rebuildByHand(lesson, target, graph, ranked.front().config);
+  const Plan byHand = rebuildByHand(lesson, graph, ranked.front().config);
   const std::vector<Plan> unranked = askUnrankedEngines(target, graph, ranked);
 
-  const DeviceTensor x = lesson.input("x", type, layout(shape.x), uniform(shape.x, kInputSeed));
-  const DeviceTensor w = lesson.input("w", type, layout(shape.w), uniform(shape.w, kWeightSeed));
   const DeviceTensor xSigns = lesson.input("x ±1", type, x.layout(), signs(shape.x, kInputSeed));
   const DeviceTensor wSigns = lesson.input("w ±1", type, w.layout(), signs(shape.w, kWeightSeed));
-  const DeviceTensor y = lesson.output("y", type, layout(shape.y()));
   const DotProducts sums = convolutionReference(shape, x.read(), w.read());
   const DotProducts counts = convolutionReference(shape, xSigns.read(), wSigns.read());
 
   EngineResults results;
   for (const auto& [name, plan] : onePlanPerEngine(ranked, unranked, byHand)) {
-    // 5. A BoundPlan is a plan with its workspace and variant pack.
-    const BoundPlan bound(lesson, target, plan, {{kUidX, x}, {kUidW, w}}, {{kUidY, y}});
-    bound.run();
+    // 5. A copy of a step has the same tensors, and can take a plan of its own.
+    Step step = convolution;
+    step.bind(target, plan);
+    y.fillWithNan();
+    step.launch();
 
     // 6. Each engine gets the tolerance that its own notes imply, and then inputs of ±1.
     const std::string label = "engine " + name;
-    const Expected expected = withinBound(sums, type, bound.notes());
-    const bool isRanked = usesEngine(ranked, plan.config.engineIndex);
+    const Expected expected = withinBound(sums, type, step.notes());
+    const bool isRanked = usesEngine(ranked, step.engine());
     if (!isRanked && reportsNonsense(lesson, label, y, expected)) continue;
     const Checked checked = lesson.checkQuietly(label, y, expected);
-    BoundPlan(lesson, target, plan, {{kUidX, xSigns}, {kUidW, wSigns}}, {{kUidY, y}}).run();
+
+    Step onSigns = step;
+    onSigns.rebind('x', xSigns);
+    onSigns.rebind('w', wSigns);
+    y.fillWithNan();
+    onSigns.launch();
     const Checked exact =
-        lesson.checkQuietly(label + " on ±1", y, exactly(counts, type, bound.notes()));
+        lesson.checkQuietly(label + " on ±1", y, exactly(counts, type, step.notes()));
 
     // 7. Dump.
     lesson.dump("convolution", attributesOf(shape), {{"x", x.read()}, {"w", w.read()}},
                 {{"y", checked}});
-    results.add(name, bound.notes(), checked, exact, bound.time(label));
+    results.add(name, step.notes(), checked, exact, lesson.time(label, [&] { step.launch(); }));
   }
   if (lesson.gpu().present()) results.print();  // the replay's errors say nothing about an engine
 }

@@ -1,7 +1,7 @@
 // An engine that no heuristic ranks may take a graph and still compute nonsense.
 #pragma once
 
-#include "../run/lesson.h"
+#include "../../common/run/lesson.h"
 
 namespace course {
 

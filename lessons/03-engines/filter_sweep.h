@@ -1,20 +1,19 @@
-// The definitions for filter_sweep.h.
+// --sweep-filters: every engine, on filters that no tolerance was fitted on.
 #pragma once
 
-#include "../cudnn/convolution.h"
-#include "../cudnn/core/inline.h"
-#include "../cudnn/graph.h"
-#include "../reference/convolution.h"
-#include "../run/bound_plan.h"
-#include "../run/describe.h"
-#include "../run/dump_attributes.h"
-#include "../run/engine_names.h"
-#include "../support/table.h"
+#include "../../common/cudnn/convolution.h"
+#include "../../common/cudnn/step.h"
+#include "../../common/reference/convolution.h"
+#include "../../common/run/dump_attributes.h"
+#include "../../common/run/engine_names.h"
+#include "../../common/support/table.h"
 #include "faulty_engines.h"
-#include "filter_sweep.h"
 
 namespace course {
-namespace filter_sweep {
+
+// An engine's configuration with default knobs. Throws CudnnError if it does not take the graph.
+using DefaultConfig =
+    std::function<EngineConfig(const Target& target, const Descriptor& graph, int64_t index)>;
 
 inline constexpr int64_t kLargestFilter = 7;
 inline constexpr int64_t kCompiledFilter = 5;  // compiling is slow, so it is done for one size
@@ -79,26 +78,31 @@ inline void addTo(Finding& finding, const Checked& checked, const DotProducts& s
 }
 
 // Returns the number of engines that took the problem.
-inline size_t tryEveryEngine(Lesson& lesson, const Target& target,
-                             const DefaultConfig& defaultConfig, cudnnDataType_t type, int64_t size,
-                             Flags::LayoutMaker layout, Findings& findings) {
+inline size_t tryEveryEngine(Lesson& lesson, const DefaultConfig& defaultConfig,
+                             cudnnDataType_t type, int64_t size, Flags::LayoutMaker layout,
+                             Findings& findings) {
+  const Target& target = lesson.target();
+
   // An odd side leaves ragged tiles, and eight channels are the fewest that tensor cores take.
   const int64_t pad = (size - 1) / 2;
   const ConvolutionShape shape = {{2, 8, 23, 23}, {16, 8, size, size}, {pad, pad}};
   const std::string flags =
       formatted("--x 2,8,23,23 --w 16,8,%ld,%ld --pad %ld --dtype %s --layout %s", size, size, pad,
                 numberType(type).name(), layout == nhwc ? "nhwc" : "nchw");
-  const BoundTensor x = {'x', lesson.output("x", type, layout(shape.x))};
-  const BoundTensor w = {'w', lesson.output("w", type, layout(shape.w))};
-  const BoundTensor y = {'y', lesson.output("y", type, layout(shape.y()))};
-  x.tensor.write(uniform(shape.x, kInputSeed));
-  w.tensor.write(uniform(shape.w, kWeightSeed));
-  const Array xValues = x.tensor.read(), wValues = w.tensor.read();
+  const DeviceTensor x = lesson.output("x", type, layout(shape.x));
+  const DeviceTensor w = lesson.output("w", type, layout(shape.w));
+  const DeviceTensor y = lesson.output("y", type, layout(shape.y()));
+  x.write(uniform(shape.x, kInputSeed));
+  w.write(uniform(shape.w, kWeightSeed));
+  const Array xValues = x.read(), wValues = w.read();
   const DotProducts sums = convolutionReference(shape, xValues, wValues);
 
-  const Descriptor graph = operationGraph(
-      target, {convolutionForward(convolutionMath(shape), describe(x.uid, x.tensor),
-                                  describe(w.uid, w.tensor), describe(y.uid, y.tensor))});
+  Step convolution("convolution");
+  const Descriptor xTensor = convolution.reads('x', x);
+  const Descriptor wTensor = convolution.reads('w', w);
+  const Descriptor yTensor = convolution.writes('y', y);
+  convolution.add(convolutionForward(convolutionMath(shape), xTensor, wTensor, yTensor));
+  const Descriptor graph = convolution.graph(target);
   const std::vector<EngineConfig> offered = offeredConfigs(target, graph);
   const auto plans =
       planEveryEngine(target, graph, offered, defaultConfig, size == kCompiledFilter);
@@ -113,7 +117,11 @@ inline size_t tryEveryEngine(Lesson& lesson, const Target& target,
 
     const std::string label = formatted("engine %ld on %s", index, flags.c_str());
     try {
-      BoundPlan(lesson, target, plan, {x, w}, {y}).run();
+      Step step = convolution;
+      step.bind(target, plan);
+      y.fillWithNan();
+      step.launch();
+      lesson.checkGuards();  // while the step still has its workspace
     } catch (const CudnnError& error) {
       finding.failed = true;
       lesson.require(false, label + " runs (" + shortened(oneLine(error.what()), 300) + ")");
@@ -121,8 +129,8 @@ inline size_t tryEveryEngine(Lesson& lesson, const Target& target,
     }
     const Expected expected = withinBound(sums, type, notes);
     const bool isRanked = std::ranges::count(offered, index, &EngineConfig::engineIndex) > 0;
-    if (!isRanked && reportsNonsense(lesson, label, y.tensor, expected)) continue;
-    const Checked checked = lesson.checkQuietly(label, y.tensor, expected);
+    if (!isRanked && reportsNonsense(lesson, label, y, expected)) continue;
+    const Checked checked = lesson.checkQuietly(label, y, expected);
     addTo(finding, checked, sums);
     if (first) {
       lesson.dump("convolution", attributesOf(shape), {{"x", xValues}, {"w", wValues}},
@@ -132,9 +140,7 @@ inline size_t tryEveryEngine(Lesson& lesson, const Target& target,
   return plans.size();
 }
 
-}  // namespace filter_sweep
-
-COURSE_INLINE bool filterSweepFlag(Flags& flags) {
+inline bool filterSweepFlag(Flags& flags) {
   const bool sweep = flags.toggle("sweep-filters", "check every engine on filters of 1×1 to 7×7");
   if (sweep && flags.givenCount() > 1 + size_t(flags.has("gpu"))) {
     throw Invalid(
@@ -143,9 +149,8 @@ COURSE_INLINE bool filterSweepFlag(Flags& flags) {
   return sweep;
 }
 
-COURSE_INLINE void sweepFilters(Lesson& lesson, const Target& target,
-                                const DefaultConfig& defaultConfig) {
-  using namespace filter_sweep;
+// Filters from 1×1 to 7×7, in three types and two layouts. A failure does not end the sweep.
+inline void sweepFilters(Lesson& lesson, const DefaultConfig& defaultConfig) {
   std::printf("input sweep: filters of 1×1 to %ld×%ld, checksum %08x\n", kLargestFilter,
               kLargestFilter, crc32(npyBytes(uniform({2, 8, 23, 23}, kInputSeed))));
   Table table("Transforms and failures, by filter",
@@ -160,8 +165,8 @@ COURSE_INLINE void sweepFilters(Lesson& lesson, const Target& target,
     }
     for (int64_t size = 1; size <= kLargestFilter; ++size) {
       Findings findings;
-      plans += tryEveryEngine(lesson, target, defaultConfig, type, size, packed, findings);
-      plans += tryEveryEngine(lesson, target, defaultConfig, type, size, nhwc, findings);
+      plans += tryEveryEngine(lesson, defaultConfig, type, size, packed, findings);
+      plans += tryEveryEngine(lesson, defaultConfig, type, size, nhwc, findings);
       for (const auto& [index, found] : findings) {
         const bool transform = usesTransform(found.notes);
         if (!transform && !found.failed) continue;
