@@ -5,13 +5,11 @@
 
 #include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
-#include "../../common/cudnn/graph.h"
-#include "../../common/cudnn/tensor.h"
-#include "../../common/problems/direct_convolution.h"
 #include "../../common/reference/convolution.h"
-#include "../../common/run/bound_plan.h"
 #include "../../common/run/dump_attributes.h"
+#include "../../common/run/steps.h"
 #include "../../common/support/table.h"
+#include "direct_convolution.h"
 
 using namespace course;
 
@@ -84,8 +82,6 @@ Table::Row termsRow(const Precision& precision, const DotProducts& sums) {
 
 // ---- The walk, once for each precision ----
 
-constexpr int64_t kUidX = 'x', kUidW = 'w', kUidY = 'y';
-
 // The graph is the same for fp32 and TF32: only the choice of engine tells them apart. On fp32, an
 // engine with the note TENSOR_CORE rounds to TF32, and the library takes one only if it is asked
 // to.
@@ -106,9 +102,25 @@ void showTf32AgainstFp32Bound(Lesson& lesson, const DeviceTensor& y, const DotPr
               strict.outside, sums.sample.size(), strict.worstRatio);
 }
 
+// A yardstick for cuDNN's times: a plain CUDA kernel, on the same inputs in fp32.
+void timeDirectConvolution(Lesson& lesson, const ConvolutionShape& shape,
+                           const Expected& expected) {
+  if (!lesson.gpu().present() || shape.groups() > 1) return;
+  const cudnnDataType_t type = CUDNN_DATA_FLOAT;
+  const DeviceTensor x =
+      lesson.input("x direct", type, packed(shape.x), uniform(shape.x, kInputSeed));
+  const DeviceTensor w =
+      lesson.input("w direct", type, packed(shape.w), uniform(shape.w, kWeightSeed));
+  const DeviceTensor y = lesson.output("y", type, packed(shape.y()));
+  const auto launch = [&] { launchDirectConvolution(lesson.gpu().stream(), shape, x, w, y); };
+  launch();
+  lesson.check("direct kernel", y, expected);
+  std::printf("direct kernel: %s µs\n", cell(lesson.time("direct kernel", launch)).c_str());
+}
+
 void walk(Lesson& lesson, const Options& options) {
   const auto& [shape, layout] = options;
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
+  const Target& target = lesson.target();
   const Array xValues = uniform(shape.x, kInputSeed);
   const Array wValues = uniform(shape.w, kWeightSeed);
   const DotProducts unrounded = convolutionReference(shape, xValues, wValues);
@@ -125,29 +137,29 @@ void walk(Lesson& lesson, const Options& options) {
       std::printf("%s: skipped, since it needs Ampere or newer\n", precision.name.c_str());
       continue;
     }
-    // 1. The tensors take the storage type.
+    // 1. The tensors take the storage type, and writing the inputs rounds them to it.
     const cudnnDataType_t type = precision.storage;
-    const Descriptor xTensor = tensor(kUidX, type, layout(shape.x));
-    const Descriptor wTensor = tensor(kUidW, type, layout(shape.w));
-    const Descriptor yTensor = tensor(kUidY, type, layout(shape.y()));
+    const DeviceTensor x = lesson.input("x " + precision.name, type, layout(shape.x), xValues);
+    const DeviceTensor w = lesson.input("w " + precision.name, type, layout(shape.w), wValues);
+    const DeviceTensor y = lesson.output("y", type, layout(shape.y()));
+    Step step(precision.name);
+    const Descriptor xTensor = step.reads('x', x);
+    const Descriptor wTensor = step.reads('w', w);
+    const Descriptor yTensor = step.writes('y', y);
 
     // 2. The accumulator stays fp32 for all four.
     const Descriptor math = convolutionMath(shape, CUDNN_DATA_FLOAT);
-    const Descriptor graph =
-        operationGraph(target, {convolutionForward(math, xTensor, wTensor, yTensor)});
+    step.add(convolutionForward(math, xTensor, wTensor, yTensor));
 
     // 3. The heuristics rank by speed alone, so their list needs a filter.
     const ConfigFilter wanted = enginesFor(precision);
 
     // 4. The best-ranked configuration that passes it gives the plan.
-    const Plan plan = firstPlan(target, graph, {.allowTf32 = precision.tf32}, wanted);
+    const Plan plan = firstPlan(target, step.graph(target), {.allowTf32 = precision.tf32}, wanted);
+    step.bind(target, plan);
 
-    // 5. Writing the inputs rounds them to the storage type.
-    const DeviceTensor x = lesson.input("x " + precision.name, type, layout(shape.x), xValues);
-    const DeviceTensor w = lesson.input("w " + precision.name, type, layout(shape.w), wValues);
-    const DeviceTensor y = lesson.output("y", type, layout(shape.y()));
-    const BoundPlan ready(lesson, target, plan, {{kUidX, x}, {kUidW, w}}, {{kUidY, y}});
-    ready.run();
+    // 5. From here on, run() fills a step's outputs with NaN, launches it, and waits for the end.
+    run(lesson, step);
 
     // 6. The kernel never saw the unrounded inputs, so it cannot be blamed for their loss.
     const DotProducts sums = convolutionReference(shape, x.read(), w.read());
@@ -162,14 +174,14 @@ void walk(Lesson& lesson, const Options& options) {
     const Comparison total = lesson.measureError("", y, derivedBound(unrounded, false)).comparison;
     const Comparison& found = checked.comparison;
     terms.add(termsRow(precision, sums));
-    results.add({precision.name, std::to_string(plan.config.engineIndex),
+    results.add({precision.name, std::to_string(step.engine()),
                  cell(found.largestTolerance, "%.1e"), cell(found.worstError, "%.1e"),
                  cell(found.worstRatio, "%.3f"), cell(total.worstError, "%.1e"),
-                 cell(ready.time(precision.name))});
+                 cell(timeOf(lesson, precision.name, step))});
   }
   terms.print();
   if (lesson.gpu().present()) results.print();
-  timeDirectConvolution(lesson, shape, derivedBound(unrounded, false));  // a yardstick
+  timeDirectConvolution(lesson, shape, derivedBound(unrounded, false));
 }
 
 Options readFlags(Flags& flags) {

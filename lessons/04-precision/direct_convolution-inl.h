@@ -1,9 +1,8 @@
 // The definitions for direct_convolution.h.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "../run/kernel_launch.h"
-#include "../support/table.h"
+#include "../../common/cudnn/core/inline.h"
+#include "../../common/run/kernel_launch.h"
 #include "direct_convolution.h"
 
 namespace course {
@@ -32,15 +31,9 @@ static __global__ void directConvolution(const float* x, const float* w, float* 
   y[i] = sum;
 }
 
-COURSE_INLINE void timeDirectConvolution(Lesson& lesson, const ConvolutionShape& shape,
-                                         const Expected& expected) {
-  if (!lesson.gpu().present() || shape.groups() > 1) return;
-  const cudnnDataType_t type = CUDNN_DATA_FLOAT;
-  const DeviceTensor x =
-      lesson.input("x direct", type, packed(shape.x), uniform(shape.x, kInputSeed));
-  const DeviceTensor w =
-      lesson.input("w direct", type, packed(shape.w), uniform(shape.w, kWeightSeed));
-  const DeviceTensor y = lesson.output("y", type, packed(shape.y()));
+COURSE_INLINE void launchDirectConvolution(cudaStream_t stream, const ConvolutionShape& shape,
+                                           const DeviceTensor& x, const DeviceTensor& w,
+                                           const DeviceTensor& y) {
   const DirectShape sizes = {int(shape.x[1]),
                              int(shape.x[2]),
                              int(shape.x[3]),
@@ -54,14 +47,8 @@ COURSE_INLINE void timeDirectConvolution(Lesson& lesson, const ConvolutionShape&
                              int(shape.stride[0]),
                              int(shape.stride[1]),
                              int(elementCount(y.dims()))};
-  const auto launch = [&] {
-    launchThreads(lesson.gpu().stream(), sizes.outputs, directConvolution,
-                  static_cast<const float*>(x.data()), static_cast<const float*>(w.data()),
-                  static_cast<float*>(y.data()), sizes);
-  };
-  launch();
-  lesson.check("direct kernel", y, expected);
-  std::printf("direct kernel: %s µs\n", cell(lesson.time("direct kernel", launch)).c_str());
+  launchThreads(stream, sizes.outputs, directConvolution, static_cast<const float*>(x.data()),
+                static_cast<const float*>(w.data()), static_cast<float*>(y.data()), sizes);
 }
 
 }  // namespace course
