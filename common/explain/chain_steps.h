@@ -10,7 +10,7 @@
 namespace course {
 
 // An index into kStepForms. Only those with a derived bound have a name.
-enum class Step { kBias, kResidual, kScale, kRelu, kSigmoid, kTanh, kGelu };
+enum class ChainStep { kBias, kResidual, kScale, kRelu, kSigmoid, kTanh, kGelu };
 
 // What a step reads, beside the value that comes down the chain.
 enum class Reads {
@@ -117,6 +117,6 @@ inline const std::vector<StepForm> kStepForms = {
     {{"softplus_bwd"}, CUDNN_POINTWISE_SOFTPLUS_BWD, Reads::kForwardInput, kSoftplusBeta},
     {{"silu_bwd", "swish_bwd"}, CUDNN_POINTWISE_SWISH_BWD, Reads::kForwardInput, kSwishBeta}};
 
-inline const StepForm& formOf(Step step) { return kStepForms.at(size_t(step)); }
+inline const StepForm& formOf(ChainStep step) { return kStepForms.at(size_t(step)); }
 
 }  // namespace course

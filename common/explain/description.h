@@ -15,9 +15,8 @@ inline std::string jsonOfTensor(const TensorSpec& spec) {
 }
 
 // Every scalar of a typed problem is a float. It is given by its bits, since JSON has no -∞.
-inline std::string jsonOfScalar(const Binding& scalar) {
-  const auto& [uid, address] = scalar;
-  return toString({uid, std::bit_cast<uint32_t>(*static_cast<const float*>(address))});
+inline std::string jsonOfScalar(const Scalar& scalar) {
+  return toString({scalar.uid(), int64_t(scalar.bits())});
 }
 
 inline std::string descriptionOf(const Problem& problem) {
@@ -29,7 +28,7 @@ inline std::string descriptionOf(const Problem& problem) {
                      {"output", toString(problem.result().second)},
                      {"bounded", hasBound(problem) ? "true" : "false"},
                      {"tensors", jsonList(tensors.all(), jsonOfTensor)},
-                     {"scalars", jsonList(described.byValue(), jsonOfScalar)}});
+                     {"scalars", jsonList(described.scalars(), jsonOfScalar)}});
 }
 
 }  // namespace course

@@ -2,7 +2,8 @@
 // scripts/course/explain/tensors.py writes UID.in, and reads UID.ENGINE.out.
 #pragma once
 
-#include "../run/bound_plan.h"
+#include "../cudnn/step.h"
+#include "../run/lesson.h"
 #include "../support/files.h"
 #include "problem_tensors.h"
 
@@ -17,7 +18,7 @@ inline DeviceTensor loadedTensor(Lesson& lesson, const fs::path& folder, const T
   return {spec.name, buffer, spec.type, spec.layout};
 }
 
-inline void saveOutput(const fs::path& folder, const BoundTensor& output,
+inline void saveOutput(const fs::path& folder, const Step::Operand& output,
                        const std::string& engine) {
   std::string bytes(size_t(output.tensor.bytes()), '\0');
   COURSE_CHECK(cudaMemcpy(bytes.data(), output.tensor.data(), bytes.size(), cudaMemcpyDefault));

@@ -24,6 +24,15 @@ inline std::vector<uint8_t> nextBytes(std::istream& line) {
   return bytes;
 }
 
+// A scalar of any type: cuDNN reads as many bytes of it as the type has.
+inline uint64_t nextBits(std::istream& line) {
+  const std::vector<uint8_t> bytes = nextBytes(line);
+  uint64_t bits = 0;
+  if (bytes.size() > sizeof bits) throw Invalid("--calls: a scalar has more than 8 bytes");
+  std::memcpy(&bits, bytes.data(), bytes.size());
+  return bits;
+}
+
 inline void makeCall(const std::string& verb, std::istream& line, std::vector<Descriptor>& made) {
   if (verb == "create") made.emplace_back(cudnnBackendDescriptorType_t(nextWord<int>(line)));
   Descriptor& newest = made.at(made.size() - 1);
@@ -54,12 +63,14 @@ COURSE_INLINE CalledGraph makeCalls(const std::string& file) {
       graph.operations.push_back(made.at(nextWord<size_t>(line)));
     } else if (verb == "scalar") {
       const auto uid = nextWord<int64_t>(line);
-      const auto bytes = std::make_shared<std::vector<uint8_t>>(nextBytes(line));
-      graph.byValue.push_back({uid, bytes->data()});
-      graph.values.push_back(bytes);
+      graph.scalars.emplace_back(uid, nextBits(line));
     } else {
       makeCall(verb, line, made);
     }
+  }
+  for (const Descriptor& descriptor : made) {
+    if (descriptor.type() == CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      graph.tensors.emplace(uidOf(descriptor), descriptor);
   }
   return graph;
 }

@@ -10,15 +10,17 @@
 //   scalar UID BYTES            passed by value
 #pragma once
 
-#include "../cudnn/variant_pack.h"
+#include "../cudnn/scalar.h"
 #include "problem_tensors.h"
 
 namespace course {
 
+using TensorsByUid = std::map<int64_t, Descriptor>;
+
 struct CalledGraph {
+  TensorsByUid tensors;
   std::vector<Descriptor> operations;
-  std::vector<Binding> byValue;
-  std::vector<std::shared_ptr<void>> values;  // what those point to
+  std::vector<Scalar> scalars;
 };
 
 // Throws CudnnError if cuDNN refuses a call.

@@ -52,7 +52,8 @@ inline void noteTransposedReading(Problem& typed) {
 
 // After attention, nobody means a bias on the output.
 inline void moveBiasToScores(Problem& typed) {
-  if (typed.chain.empty() || typed.chain.front() != Step::kBias || !typed.scoreBias.empty()) return;
+  if (typed.chain.empty() || typed.chain.front() != ChainStep::kBias || !typed.scoreBias.empty())
+    return;
   typed.chain.erase(typed.chain.begin());
   for (const auto& [step, value] : std::exchange(typed.stepValues, {}))
     typed.stepValues[step - 1] = value;

@@ -76,7 +76,7 @@ inline void foldStatistics(Problem& problem) {
   if (problem.kind != Kind::kBatchNorm || !problem.inference || !problem.chain.empty()) return;
   problem.kind = Kind::kPointwise;
   problem.inference = false;
-  problem.chain = {Step(lookUp(kSteps, "channel_scale", "")), Step::kBias};
+  problem.chain = {ChainStep(lookUp(kSteps, "channel_scale", "")), ChainStep::kBias};
 }
 
 inline void groupsAsRows(Problem& problem) {

@@ -22,7 +22,7 @@ struct Problem {
   bool causal = false;
   cudnnDataType_t type = CUDNN_DATA_HALF;
   Order order = Order::kPacked;
-  std::vector<Step> chain;
+  std::vector<ChainStep> chain;
   PlanPolicy policy = kWithTf32;  // so that every engine is listed
   bool asksForTf32 = false;
   std::string gpu;  // a profile; empty for this machine's GPU

@@ -79,10 +79,11 @@ inline std::vector<std::string> chainWords(Flags& flags) {
   return words;
 }
 
-inline std::vector<Step> readChain(Flags& flags) {
-  std::vector<Step> chain;
+inline std::vector<ChainStep> readChain(Flags& flags) {
+  std::vector<ChainStep> chain;
   for (const std::string& word : chainWords(flags))
-    chain.push_back(Step(lookUp(kSteps, word.substr(0, word.find('=')), "a step of --then is")));
+    chain.push_back(
+        ChainStep(lookUp(kSteps, word.substr(0, word.find('=')), "a step of --then is")));
   return chain;
 }
 

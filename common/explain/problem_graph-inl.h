@@ -21,8 +21,8 @@ COURSE_INLINE ProblemGraph::ProblemGraph(const Problem& problem, const ProblemTe
   if (!problem.calls.empty()) {
     const CalledGraph called = makeCalls(problem.calls);
     operations_ = called.operations;
-    byValue_ = called.byValue;
-    values_ = called.values;
+    scalars_ = called.scalars;
+    described_ = called.tensors;
     return;
   }
   for (const TensorSpec& spec : tensors.all())
@@ -47,7 +47,7 @@ COURSE_INLINE std::optional<Descriptor> ProblemGraph::ifThere(int64_t uid) const
 }
 
 COURSE_INLINE Descriptor ProblemGraph::scalar(int64_t uid, float value, const Layout& peer) {
-  byValue_.push_back({uid, values_.emplace_back(std::make_shared<float>(value)).get()});
+  scalars_.emplace_back(uid, value);
   return scalarTensor(uid, peer.dims.size());
 }
 
@@ -103,8 +103,7 @@ COURSE_INLINE void ProblemGraph::addAttention(const Problem& problem, const Desc
     stages.forward(out);
   }
   operations_ = stages.graph.operations;
-  byValue_ = stages.graph.constants;
-  values_ = stages.graph.values;
+  scalars_ = stages.graph.constants;
 }
 
 COURSE_INLINE Descriptor ProblemGraph::norm(const Problem& problem, const Layout& layout,

@@ -5,22 +5,20 @@
 #include "../cudnn/convolution.h"
 #include "../cudnn/convolution_backward.h"
 #include "../cudnn/matmul.h"
-#include "../cudnn/scalar.h"
+#include "graph_calls.h"
 #include "problem_tensors.h"
 
 namespace course {
 
-// It holds the by-value scalars too, so it must outlive every run.
 class ProblemGraph {
  public:
   ProblemGraph(const Problem& problem, const ProblemTensors& tensors);
 
   const std::vector<Descriptor>& operations() const { return operations_; }
-  const std::vector<Binding>& byValue() const { return byValue_; }
-
- private:
+  const std::vector<Scalar>& scalars() const { return scalars_; }
   const Descriptor& at(int64_t uid) const { return described_.at(uid); }
 
+ private:
   Descriptor scalar(int64_t uid, float value, const Layout& peer);
 
   void addOperation(const Problem& problem, const ProblemTensors& tensors, const Descriptor& out);
@@ -36,8 +34,7 @@ class ProblemGraph {
 
   std::map<int64_t, Descriptor> described_;
   std::vector<Descriptor> operations_;
-  std::vector<Binding> byValue_;
-  std::vector<std::shared_ptr<void>> values_;
+  std::vector<Scalar> scalars_;
 };
 
 }  // namespace course

@@ -76,7 +76,7 @@ COURSE_INLINE void ProblemData::dump(Lesson& lesson, const Checked& checked) con
     attributes = {{"factor", problem_.attention().scale()}, {"causal", problem_.causal}};
   if (problem_.kind > Kind::kAttention) attributes = {{"epsilon", kNormEpsilon}};
   std::string chain;
-  for (const Step step : problem_.chain) chain += spelled(kSteps, step) + " ";
+  for (const ChainStep step : problem_.chain) chain += spelled(kSteps, step) + " ";
   attributes.insert(attributes.end(), {{"kind", spelled(kKinds, problem_.kind)},
                                        {"dims", result().dims()},
                                        {"chain", chain},
@@ -106,15 +106,15 @@ COURSE_INLINE Expected ProblemData::otherReference(const ProblemTensors& tensors
 
 COURSE_INLINE Expected ProblemData::afterStep(size_t number, Expected value) const {
   switch (problem_.chain[number]) {
-    case Step::kScale:
+    case ChainStep::kScale:
       return times(std::move(value), kChainFactor);
-    case Step::kRelu:
+    case ChainStep::kRelu:
       return relu(std::move(value));
-    case Step::kSigmoid:
+    case ChainStep::kSigmoid:
       return sigmoid(std::move(value));
-    case Step::kTanh:
+    case ChainStep::kTanh:
       return tanh(std::move(value));
-    case Step::kGelu:  // cuBLASLt has one formula, whatever the graph says
+    case ChainStep::kGelu:  // cuBLASLt has one formula, whatever the graph says
       return eitherGelu(std::move(value), Gelu::kErf);
     default:
       return plus(std::move(value), at(addendName(number)));

@@ -8,8 +8,8 @@
 #include "../reference/convolution_gradients.h"
 #include "../reference/matmul.h"
 #include "../reference/norms.h"
-#include "../run/bound_plan.h"
 #include "../run/dump_attributes.h"
+#include "../run/steps.h"
 #include "problem_tensors.h"
 
 namespace course {
@@ -36,7 +36,7 @@ class ProblemData {
 
   void dump(Lesson& lesson, const Checked& checked) const;
 
-  std::vector<BoundTensor> inputs, outputs;
+  std::vector<Step::Operand> inputs, outputs;
 
  private:
   std::string suffix() const { return onSigns_ ? " on ±1" : ""; }

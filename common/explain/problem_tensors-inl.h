@@ -244,7 +244,7 @@ COURSE_INLINE bool hasBound(const Problem& problem) {
                             problem.window.empty() && problem.dropout == 0 && !problem.backward &&
                             !problem.inference;
   const bool usualSteps =
-      std::ranges::all_of(problem.chain, [](Step step) { return step <= Step::kGelu; });
+      std::ranges::all_of(problem.chain, [](ChainStep step) { return step <= ChainStep::kGelu; });
   return problem.calls.empty() && problem.kind <= Kind::kBatchNorm && usualTypes && usualOptions &&
          usualSteps && !keepsRank(problem);
 }

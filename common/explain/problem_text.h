@@ -85,7 +85,7 @@ inline void addTypesAndLayout(CommandLine& line, const Problem& problem) {
 
 inline void addChain(CommandLine& line, const Problem& problem) {
   std::vector<std::string> steps;
-  for (const Step step : problem.chain) steps.push_back(spelled(kSteps, step));
+  for (const ChainStep step : problem.chain) steps.push_back(spelled(kSteps, step));
   for (const auto& [step, value] : problem.stepValues) steps[step] += formatted("=%.9g", value);
   if (!steps.empty()) line.add("then", joined(steps, ","));
 }

@@ -7,6 +7,7 @@
 #include "../cudnn/buffer.h"
 #include "../cudnn/core/inline.h"
 #include "../cudnn/graph.h"
+#include "../cudnn/variant_pack.h"
 #include "../run/engine_names.h"
 #include "explanation.h"
 #include "graph_calls.h"
@@ -73,6 +74,15 @@ inline std::string jsonOfPolicy(const PlanPolicy& policy) {
                      {"modes", jsonList(policy.modes, nameOfMode)}});
 }
 
+// At each end of a workspace.
+inline constexpr int64_t kGuardBytes = 4096;
+
+inline bool guardsIntact(const Buffer& workspace) {
+  const std::vector<std::byte> intact(kGuardBytes, Buffer::kNanByte);
+  return workspace.read(0, kGuardBytes) == intact &&
+         workspace.read(workspace.bytes() - kGuardBytes, kGuardBytes) == intact;
+}
+
 class Server {
  public:
   Server(const fs::path& folder, const std::string& gpu)
@@ -115,23 +125,27 @@ class Server {
     const std::span bytes = std::as_bytes(std::span(file));
     // Room far beyond the tensors turns most stray accesses from faults into wrong results.
     constexpr int64_t kMargin = 32 << 20;
-    if (!memory_ || memory_->bytes() < std::ssize(bytes) + 2 * kMargin)
-      memory_.emplace(gpu_, "memory", 2 * std::ssize(bytes) + 3 * kMargin);
-    memory_->fillWithNan(0, memory_->bytes());
+    if (memory_ && memory_->bytes() < std::ssize(bytes) + 2 * kMargin)
+      memory_.reset();  // before the larger one is asked for
+    if (!memory_) memory_ = target_.allocate("memory", 2 * std::ssize(bytes) + 3 * kMargin);
+    memory_->fillWithNan();
     memory_->write(kMargin, {bytes.begin(), bytes.end()});
-    const Buffer workspace(gpu_, "workspace", plan_.value().workspaceBytes);
-    workspace.fillWithNan(0, workspace.bytes());
+    const auto workspace =
+        target_.allocate("workspace", plan_.value().workspaceBytes + 2 * kGuardBytes);
+    workspace->fillWithNan();
 
-    std::vector<Binding> bindings = called_.byValue;
+    std::vector<Binding> bindings;
+    for (const Scalar& scalar : called_.scalars)
+      bindings.push_back({scalar.uid(), scalar.address()});
     for (size_t i = 0; i < places.size(); i += 2)
       bindings.push_back(
           {std::stoll(places[i]), memory_->data(kMargin + std::stoll(places.at(i + 1)))});
-    const Descriptor pack = variantPack(*plan_, bindings, workspace.data());
+    const Descriptor pack = variantPack(*plan_, bindings, workspace->data(kGuardBytes));
     COURSE_CHECK(cudnnBackendExecute(target_.handle(), plan_->descriptor.raw(), pack.raw()));
 
     const std::vector<std::byte> result = memory_->read(kMargin, std::ssize(bytes));
     replaceFile(folder_ / "result", {reinterpret_cast<const char*>(result.data()), result.size()});
-    return jsonObject({{"overran_workspace", jsonOf(!workspace.guardsIntact())}});
+    return jsonObject({{"overran_workspace", jsonOf(!guardsIntact(*workspace))}});
   }
 
   fs::path folder_;
@@ -141,7 +155,7 @@ class Server {
   std::optional<Descriptor> graph_;
   std::vector<EngineConfig> ranked_;
   std::optional<Plan> plan_;
-  std::optional<Buffer> memory_;
+  std::shared_ptr<Buffer> memory_;
 };
 
 }  // namespace server

@@ -41,13 +41,19 @@ COURSE_INLINE bool EngineTrials::begin(const Candidate& engine) {
   return true;
 }
 
-COURSE_INLINE BoundPlan EngineTrials::bind(const Candidate& engine, const ProblemData& set) const {
-  return {lesson_, target_, engine.plan.value(), set.inputs, set.outputs, graph_.byValue()};
+COURSE_INLINE Step EngineTrials::bind(const Candidate& engine, const ProblemData& set) const {
+  Step step("problem");
+  for (const auto& [uid, memory] : set.inputs) step.reads(graph_.at(uid), memory);
+  for (const auto& [uid, memory] : set.outputs) step.writes(graph_.at(uid), memory);
+  for (const Scalar& scalar : graph_.scalars()) step.add(scalar);
+  step.add(graph_.operations());
+  step.bind(target_, engine.plan.value());
+  return step;
 }
 
 COURSE_INLINE bool EngineTrials::check(const Candidate& engine) const {
   if (!job_.problem.memory.empty()) {
-    for (const BoundTensor& output : data_.front().outputs)
+    for (const Step::Operand& output : data_.front().outputs)
       saveOutput(job_.problem.memory, output, engine.index());
   }
   if (!hasBound(job_.problem)) {
@@ -79,7 +85,8 @@ COURSE_INLINE void EngineTrials::tellRightAndTime(const Candidate& engine) const
   tell({"state", engine.index(), lesson_.gpu().present() ? "right" : "replayed"});
   if (!lesson_.gpu().present()) return;
   try {
-    const BoundPlan bound = bind(engine, data_.front());  // ±1 draws less power, and runs faster
+    const Step bound = bind(engine, data_.front());  // ±1 draws less power, and runs faster
+    takeGpuAlone();
     const auto launch = [&] { bound.launch(); };
     tell({"time", engine.index(), cell(medianMicroseconds(lesson_.gpu().stream(), launch, 5))});
   } catch (const std::runtime_error&) {

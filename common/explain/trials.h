@@ -29,7 +29,7 @@ class EngineTrials {
   bool begin(const Candidate& engine);
 
   // Allocates the plan's workspace, and builds its variant pack.
-  BoundPlan bind(const Candidate& engine, const ProblemData& set) const;
+  Step bind(const Candidate& engine, const ProblemData& set) const;
 
   // Whether the results of every set are within their bounds. If not, it tells how they missed.
   // Results on the reader's own tensors are saved, and may have no bound.

@@ -72,10 +72,10 @@ void buildPlans(const Target& target, std::vector<Candidate>& engines, Depth dep
 
 // False if the engine declines. Any other failure may have ruined the CUDA context, so it
 // ends this process.
-bool execute(const Target& target, const EngineTrials& trials, Candidate& engine) {
+bool execute(Lesson& lesson, const EngineTrials& trials, Candidate& engine) {
   try {
-    if (!engine.build(target)) throw NoEngine(engine.refusal);
-    for (const ProblemData& set : trials.data()) trials.bind(engine, set).run();
+    if (!engine.build(lesson.target())) throw NoEngine(engine.refusal);
+    for (const ProblemData& set : trials.data()) run(lesson, trials.bind(engine, set));
     return true;
   } catch (const NoEngine& refusal) {
     tell({"state", engine.index(), "refused", tidied(refusal.what())});
@@ -95,7 +95,7 @@ bool execute(const Target& target, const EngineTrials& trials, Candidate& engine
 // `tell` names each stage to the parent before it begins, so even a crash shows where it happened.
 void walk(Lesson& lesson, const Job& job) {
   const Problem& problem = job.problem;
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
+  const Target& target = lesson.target();
   tellWarnings(problem);
 
   // 1. Tensors. Descriptors hold sizes and no data, so a tensor of any size costs nothing.
@@ -133,7 +133,7 @@ void walk(Lesson& lesson, const Job& job) {
     if (!trials.begin(engine)) continue;
 
     // 5. Variant pack and execute.
-    if (!execute(target, trials, engine)) continue;
+    if (!execute(lesson, trials, engine)) continue;
 
     // 6. Check. Accepted is not correct, but a wrong engine is a finding and ends nothing.
     if (!trials.check(engine)) continue;
