@@ -7,14 +7,14 @@
 #include "../cudnn/attention_backward_stages.h"
 #include "../cudnn/attention_dropout.h"
 #include "../cudnn/attention_score_gradients.h"
-#include "problem_tensors.h"
+#include "graph_calls.h"
 
 namespace course {
 
 // It finds its tensors by the UIDs that attentionTensors gave them.
 class AttentionStages {
  public:
-  AttentionStages(const Problem& problem, const std::map<int64_t, Descriptor>& tensors)
+  AttentionStages(const Problem& problem, const TensorsByUid& tensors)
       : graph{problem.attention()}, problem_(problem), tensors_(tensors) {}
 
   void forward(const Descriptor& o) {
@@ -81,7 +81,7 @@ class AttentionStages {
   }
 
   const Problem& problem_;
-  const std::map<int64_t, Descriptor>& tensors_;
+  const TensorsByUid& tensors_;
 };
 
 }  // namespace course

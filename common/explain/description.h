@@ -3,7 +3,8 @@
 #pragma once
 
 #include "explanation.h"
-#include "problem_graph.h"
+#include "graph_calls.h"
+#include "job.h"
 
 namespace course {
 
@@ -19,9 +20,10 @@ inline std::string jsonOfScalar(const Scalar& scalar) {
   return toString({scalar.uid(), int64_t(scalar.bits())});
 }
 
-inline std::string descriptionOf(const Problem& problem) {
+inline std::string descriptionOf(const Problem& problem, const DescribeTyped& describeTyped) {
   const ProblemTensors tensors = tensorsOf(problem);
-  const ProblemGraph described(problem, tensors);
+  const Step described =
+      problem.calls.empty() ? describeTyped(problem) : makeCalls(problem.calls).step;
   Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, described.operations());
   return jsonObject({{"arguments", jsonString(argumentsOf(problem))},

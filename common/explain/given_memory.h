@@ -18,11 +18,12 @@ inline DeviceTensor loadedTensor(Lesson& lesson, const fs::path& folder, const T
   return {spec.name, buffer, spec.type, spec.layout};
 }
 
-inline void saveOutput(const fs::path& folder, const Step::Operand& output,
-                       const std::string& engine) {
-  std::string bytes(size_t(output.tensor.bytes()), '\0');
-  COURSE_CHECK(cudaMemcpy(bytes.data(), output.tensor.data(), bytes.size(), cudaMemcpyDefault));
-  replaceFile(folder / formatted("%ld.%s.out", output.uid, engine.c_str()), bytes);
+inline void saveOutputs(const fs::path& folder, const Step& step, const std::string& engine) {
+  for (const auto& [uid, output] : step.outputs()) {
+    std::string bytes(size_t(output.bytes()), '\0');
+    COURSE_CHECK(cudaMemcpy(bytes.data(), output.data(), bytes.size(), cudaMemcpyDefault));
+    replaceFile(folder / formatted("%ld.%s.out", uid, engine.c_str()), bytes);
+  }
 }
 
 }  // namespace course

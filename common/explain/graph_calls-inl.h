@@ -60,10 +60,10 @@ COURSE_INLINE CalledGraph makeCalls(const std::string& file) {
     std::istringstream line(text);
     const auto verb = nextWord<std::string>(line);
     if (verb == "operation") {
-      graph.operations.push_back(made.at(nextWord<size_t>(line)));
+      graph.step.add(made.at(nextWord<size_t>(line)));
     } else if (verb == "scalar") {
       const auto uid = nextWord<int64_t>(line);
-      graph.scalars.emplace_back(uid, nextBits(line));
+      graph.step.add(Scalar(uid, nextBits(line)));
     } else {
       makeCall(verb, line, made);
     }

@@ -10,7 +10,7 @@
 //   scalar UID BYTES            passed by value
 #pragma once
 
-#include "../cudnn/scalar.h"
+#include "../cudnn/step.h"
 #include "problem_tensors.h"
 
 namespace course {
@@ -19,8 +19,7 @@ using TensorsByUid = std::map<int64_t, Descriptor>;
 
 struct CalledGraph {
   TensorsByUid tensors;
-  std::vector<Descriptor> operations;
-  std::vector<Scalar> scalars;
+  Step step{"the calls"};  // with its operations and scalars, and no memory yet
 };
 
 // Throws CudnnError if cuDNN refuses a call.

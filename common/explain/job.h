@@ -4,6 +4,7 @@
 #include <functional>
 #include <set>
 
+#include "../cudnn/step.h"
 #include "answer.h"
 #include "problem.h"
 
@@ -30,5 +31,8 @@ struct Job {
 
 // Makes every call to cuDNN and CUDA, and tells what it finds.
 using ChildMain = std::function<void(const Job&)>;
+
+// A typed problem's operations and scalars, with no plan and no memory. It needs no child.
+using DescribeTyped = std::function<Step(const Problem&)>;
 
 }  // namespace course

@@ -6,7 +6,6 @@
 
 #include "../cudnn/buffer.h"
 #include "../cudnn/core/inline.h"
-#include "../cudnn/graph.h"
 #include "../cudnn/variant_pack.h"
 #include "../run/engine_names.h"
 #include "explanation.h"
@@ -107,7 +106,7 @@ class Server {
  private:
   std::string makeGraph() {
     called_ = makeCalls(folder_ / "calls");
-    graph_ = operationGraph(target_, called_.operations);
+    graph_ = called_.step.graph(target_);
     const PlanGuard guard = guardFor(target_, *graph_, kEvenKnownFaults);
     std::vector<std::string> matching;  // on any card and release
     for (const CudnnFault& fault : knownFaults()) {
@@ -135,7 +134,7 @@ class Server {
     workspace->fillWithNan();
 
     std::vector<Binding> bindings;
-    for (const Scalar& scalar : called_.scalars)
+    for (const Scalar& scalar : called_.step.scalars())
       bindings.push_back({scalar.uid(), scalar.address()});
     for (size_t i = 0; i < places.size(); i += 2)
       bindings.push_back(

@@ -10,7 +10,7 @@
 namespace course {
 
 inline int runCommand(const std::string& name, const ChildMain& childMain,
-                      const std::vector<std::string>& words) {
+                      const DescribeTyped& describeTyped, const std::vector<std::string>& words) {
   Flags flags(words);
   if (flags.has("help")) {
     std::printf(
@@ -26,7 +26,7 @@ inline int runCommand(const std::string& name, const ChildMain& childMain,
   if (words.empty() || onlyGpu) return tour(name, childMain, words);
 
   if (flags.has("describe")) {
-    std::puts(descriptionOf(readCommand(words).first).c_str());
+    std::puts(descriptionOf(readCommand(words).first, describeTyped).c_str());
     return 0;
   }
 
@@ -40,10 +40,10 @@ inline int runCommand(const std::string& name, const ChildMain& childMain,
 }
 
 COURSE_INLINE int runTool(const std::string& name, int argc, char** argv,
-                          const ChildMain& childMain) {
+                          const ChildMain& childMain, const DescribeTyped& describeTyped) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);  // a child's facts must leave it before it crashes
   try {
-    return runCommand(name, childMain, {argv + 1, argv + argc});
+    return runCommand(name, childMain, describeTyped, {argv + 1, argv + argc});
   } catch (const Invalid& error) {
     return announce(kInvalid, error.what());
   } catch (const std::exception& error) {

@@ -6,7 +6,8 @@
 namespace course {
 
 // The program's main. The caller must not have used CUDA, which does not survive a fork.
-int runTool(const std::string& name, int argc, char** argv, const ChildMain& childMain);
+int runTool(const std::string& name, int argc, char** argv, const ChildMain& childMain,
+            const DescribeTyped& describeTyped);
 
 }  // namespace course
 

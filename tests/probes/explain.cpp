@@ -7,9 +7,9 @@
 // behaves; see tryEngine.
 
 #include "../../common/cudnn/graph.h"
+#include "../../common/cudnn/matmul.h"
 #include "../../common/explain/candidates.h"
 #include "../../common/explain/inquiry.h"
-#include "../../common/explain/problem_graph.h"
 
 using namespace course;
 
@@ -27,8 +27,10 @@ Problem matmulWith(Words words) {
 void showCublasLt(int capability, const Problem& problem) {
   const Gpu gpu("h100");
   const Target target(nullptr, gpu.profileJson());
-  const ProblemGraph described(problem, tensorsOf(problem));
-  const Descriptor graph = operationGraph(target, described.operations());
+  std::vector<Descriptor> tensors;
+  for (const TensorSpec& spec : tensorsOf(problem).all())
+    tensors.push_back(tensor(spec.uid, spec.type, spec.layout));
+  const Descriptor graph = operationGraph(target, {matmul(tensors[0], tensors[1], tensors[2])});
   const EngineConfig config = {configsUnder(target, graph, kWithTf32).at(0).descriptor, 0, {}, {}};
   PlanGuard guard(formOf(graph), {capability}, problem.policy);
   try {

@@ -67,8 +67,7 @@ std::string packedAt(const Plan& plan, size_t offset) {
 int main(int /*argc*/, char** argv) {
   const Gpu gpu(argv[2]);
   const Target target(gpu.stream(), gpu.profileJson());
-  const CalledGraph called = makeCalls(argv[1]);
-  const Descriptor graph = operationGraph(target, called.operations);
+  const Descriptor graph = makeCalls(argv[1]).step.graph(target);
   const auto unguardedText = [&] {
     return serializePlan(buildPlan(target, forbidden(target, graph)));
   };
