@@ -41,7 +41,7 @@ def backend_names(code):
 
 @pytest.mark.parametrize(
     "header",
-    [header for header in sorted(LIBRARY.glob("*.h")) if WRITTEN_OUT.search(opening(header))],
+    [header for header in sorted(LIBRARY.rglob("*.h")) if WRITTEN_OUT.search(opening(header))],
     ids=lambda header: header.name,
 )
 def test_header_makes_the_calls_that_its_lesson_wrote_out(header):
