@@ -228,7 +228,7 @@ FORGETFUL = [
         'kept("strides", layout.strides)}, kept("alignment", alignment))',
         1,
     ),
-    (r"\n  (roundTrip|requests|restart.measure|twoThreads)\(", r"\nif (false)\g<0>", 4),
+    (r"\n  (roundTrip|requests|measureRestart|twoThreads)\(", r"\nif (false)\g<0>", 4),
 ]
 
 

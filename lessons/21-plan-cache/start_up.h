@@ -1,23 +1,32 @@
-// The definitions for start_up.h.
+// How long a program took to get its plans: the lesson's figures, and how it reports them.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "start_up.h"
+#include <sstream>
+
+#include "../../common/support/table.h"
 
 namespace course {
 
-COURSE_INLINE std::string StartUp::text() const {
-  return formatted("%d %d %d %f %f", plans, compiled, fromDisk, firstMs, allMs);
-}
+struct StartUp {
+  int plans = 0, compiled = 0, fromDisk = 0;
+  double firstMs = 0, allMs = 0;
 
-COURSE_INLINE StartUp StartUp::of(const std::string& text) {
-  StartUp run;
-  std::istringstream(text) >> run.plans >> run.compiled >> run.fromDisk >> run.firstMs >> run.allMs;
-  return run;
-}
+  // As text, to pass from one process to another.
+  std::string text() const {
+    return formatted("%d %d %d %f %f", plans, compiled, fromDisk, firstMs, allMs);
+  }
 
-COURSE_INLINE void printStartUps(const StartUp& cold, const StartUp& warm, const StartUp& next,
-                                 bool onGpu) {
+  static StartUp of(const std::string& text) {
+    StartUp run;
+    std::istringstream(text) >> run.plans >> run.compiled >> run.fromDisk >> run.firstMs >>
+        run.allMs;
+    return run;
+  }
+};
+
+// Times are shown only if they were taken on a GPU. The target is reported, and never enforced.
+inline void printStartUps(const StartUp& cold, const StartUp& warm, const StartUp& next,
+                          bool onGpu) {
   Table table("Getting eight plans", {"who", "compiled", "from disk", "first ms", "all ms"});
   const auto add = [&](const std::string& who, const StartUp& run) {
     table.add({who, std::to_string(run.compiled), std::to_string(run.fromDisk),

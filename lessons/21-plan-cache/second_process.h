@@ -1,24 +1,43 @@
-// The definitions for second_process.h.
+// A second run of this program, and a folder in which to leave it something.
 #pragma once
 
-#include "../cudnn/core/inline.h"
-#include "second_process.h"
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <system_error>
+
+#include "../../common/support/files.h"
+#include "../../common/support/text.h"
 
 namespace course {
 
-COURSE_INLINE TemporaryFolder::TemporaryFolder() {
-  std::string name = fs::temp_directory_path() / "cudnn-course-XXXXXX";
-  if (!mkdtemp(name.data())) throw std::system_error(errno, std::generic_category(), name);
-  path_ = name;
-}
+// Only this user can enter it. It goes away with all that it holds.
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    std::string name = fs::temp_directory_path() / "cudnn-course-XXXXXX";
+    if (!mkdtemp(name.data())) throw std::system_error(errno, std::generic_category(), name);
+    path_ = name;
+  }
 
-COURSE_INLINE TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
 
-COURSE_INLINE std::string runAgain(const std::vector<std::string>& further,
-                                   const std::string& marker) {
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+// Runs this program with its own arguments and `further` ones, and returns what it printed after
+// `marker`. Throws if it fails. A bare fork would not do: CUDA cannot be used after one.
+inline std::string runAgain(const std::vector<std::string>& further, const std::string& marker) {
   std::vector<std::string> arguments;
   std::ifstream commandLine("/proc/self/cmdline");
   for (std::string each; std::getline(commandLine, each, '\0');) arguments.push_back(each);
