@@ -4,12 +4,12 @@
 // cache, and warming up so that no request waits for the compiler.
 
 #include "../../common/cases/shape_flags.h"
-#include "../../common/cudnn/graph.h"
 #include "../../common/cudnn/matmul.h"
+#include "../../common/cudnn/plans_by_size.h"
 #include "../../common/cudnn/pointwise.h"
-#include "../../common/problems/request_server.h"
 #include "../../common/reference/matmul.h"
-#include "../../common/run/describe.h"
+#include "../../common/run/steps.h"
+#include "../../common/support/table.h"
 
 using namespace course;
 
@@ -83,36 +83,63 @@ Plan planThrough(const Descriptor& cache, const Target& target,
 
 // ---- The layer: y = relu(x·w + b), for as many rows as a request has ----
 
-using Layer = RowsLayer;
-
-struct Options {
-  Dims requests;  // the rows of each, in order of arrival
-  std::set<int64_t> buckets;
-  int64_t n, k;
-  bool ownSizes;
+// In fp16. Allocated once, for the most rows M that a request may have.
+struct Layer {
+  DeviceTensor x, w, b, y;  // (1, M, K), (1, K, N), (1, 1, N), (1, M, N)
 };
 
-// The rows are in every descriptor but those of w and b.
-std::vector<Descriptor> operations(const Layer& layer, int64_t rows) {
+Layer allocateLayer(Lesson& lesson, int64_t rows, int64_t n, int64_t k) {
+  const auto type = CUDNN_DATA_HALF;
+  const Layout weights = transposed(packed({1, n, k}), 1, 2);  // as nn.Linear stores them
+  return {.x = lesson.input("x", type, packed({1, rows, k}), uniform({1, rows, k}, 4)),
+          .w = lesson.input("w", type, weights, uniform(weights.dims, kWeightSeed)),
+          .b = lesson.input("b", type, packed({1, 1, n}), uniform({1, 1, n}, 5)),
+          .y = lesson.output("y", type, packed({1, rows, n}))};
+}
+
+// The same memory, of which a request takes the first rows of x and y.
+Layer firstRows(const Layer& layer, int64_t rows) {
+  return {layer.x.view("x", packed({1, rows, layer.x.dims()[2]})), layer.w, layer.b,
+          layer.y.view("y", packed({1, rows, layer.y.dims()[2]}))};
+}
+
+// The rows are in every descriptor but those of w and b. The addresses are the same for any size.
+Step stepOf(const Layer& layer, int64_t rows) {
   const cudnnDataType_t type = layer.x.type();
   const Layout in = packed({1, rows, layer.x.dims()[2]});
   const Layout out = packed({1, rows, layer.y.dims()[2]});
-  const Descriptor x = tensor(Layer::kX, type, in), w = describe(Layer::kW, layer.w);
-  const Descriptor b = describe(Layer::kB, layer.b), y = tensor(Layer::kY, type, out);
-  const Descriptor sum = virtualTensor('s', CUDNN_DATA_FLOAT, out);
-  const Descriptor biased = virtualTensor('t', CUDNN_DATA_FLOAT, out);
-  return {matmul(x, w, sum), pointwise(CUDNN_POINTWISE_ADD, sum, b, biased),
-          pointwise(CUDNN_POINTWISE_RELU_FWD, biased, y)};
+  Step step("layer");
+  const Descriptor x = step.reads(tensor('x', type, in), layer.x);
+  const Descriptor w = step.reads('w', layer.w), b = step.reads('b', layer.b);
+  const Descriptor y = step.writes(tensor('y', type, out), layer.y);
+  const Descriptor sum = Step::edge('s', out), biased = Step::edge('t', out);
+  step.add({matmul(x, w, sum), pointwise(CUDNN_POINTWISE_ADD, sum, b, biased),
+            pointwise(CUDNN_POINTWISE_RELU_FWD, biased, y)});
+  return step;
 }
 
-void serveOne(Lesson& lesson, const Target& target, const Layer& layer, const Descriptor& cache,
-              int64_t rows) {
+// With lesson 11's bound.
+Expected expectedOf(const Layer& request, const NumericalNotes& notes, bool onSigns = false) {
+  const DotProducts products = matmulReference(request.x.read(), request.w.read());
+  const Expected sums = (onSigns ? exactly : withinBound)(products, request.x.type(), notes);
+  return relu(plus(sums, request.b.read()));
+}
+
+void dumpRequest(Lesson& lesson, const Layer& request, const Checked& checked) {
+  const Array x = request.x.read(), w = request.w.read(), b = request.b.read();
+  lesson.dump("dense_relu", {}, {{"x", x}, {"w", w}, {"bias", b}}, {{"y", checked}});
+}
+
+void serveOne(Lesson& lesson, const Layer& layer, const Descriptor& cache, int64_t rows) {
+  const Target& target = lesson.target();
+
   // 1. Tensors: the first rows of buffers that were allocated for the largest request.
-  const Layer request = layer.firstRows(rows);
+  const Layer request = firstRows(layer, rows);
   request.x.write(uniform(request.x.dims(), kInputSeed));
 
   // 2. Operations and the graph: new ones for each size, dynamic or not.
-  const Descriptor graph = dynamicGraph(target, operations(layer, rows));
+  Step step = stepOf(request, rows);
+  const Descriptor graph = dynamicGraph(target, step.operations());
 
   // 3. Heuristics.
   const std::vector<EngineConfig> configs = cachedFirst(target, graph, cache);
@@ -123,28 +150,136 @@ void serveOne(Lesson& lesson, const Target& target, const Layer& layer, const De
   std::printf("%ld rows: the kernel %s\n", rows, misses > 0 ? "was compiled" : "was in the cache");
 
   // 5. Variant pack and execute.
-  const BoundPlan bound = request.bind(lesson, target, plan);
-  bound.run();
+  step.bind(target, plan);
+  run(lesson, step);
 
-  // 6. Check, with lesson 11's bound.
-  const Array x = request.x.read(), w = request.w.read(), b = request.b.read();
-  const Expected sums = withinBound(matmulReference(x, w), request.x.type(), bound.notes());
-  const Checked checked = lesson.check(formatted("%ld rows", rows), request.y, relu(plus(sums, b)));
+  // 6. Check.
+  const Checked checked =
+      lesson.check(formatted("%ld rows", rows), request.y, expectedOf(request, step.notes()));
 
   // 7. Dump for PyTorch.
-  lesson.dump("dense_relu", {}, {{"x", x}, {"w", w}, {"bias", b}}, {{"y", checked}});
+  dumpRequest(lesson, request, checked);
 }
 
 // ---- Three ways to serve a stream of requests ----
 
+// Checks each answer, and times each wait for a plan.
+class RequestServer {
+ public:
+  // `requests` holds the rows of each, in order of arrival.
+  RequestServer(Lesson& lesson, const Layer& layer, Dims requests)
+      : lesson_(&lesson),
+        layer_(layer),
+        step_(stepOf(layer, layer.x.dims()[1])),
+        requests_(std::move(requests)) {}
+
+  // Without `compilations`, which is read at the end, every plan counts as one.
+  void serve(const std::string& way, PlansBySize& plans, const std::set<int64_t>& warmUpSizes,
+             const size_t* compilations = nullptr) {
+    const double warmUpTime = warmUp(plans, warmUpSizes);
+    double waited = 0, worstWait = 0, steady = 0;
+    for (size_t i = 0; i < requests_.size(); ++i) {
+      const int64_t rows = requests_[i];
+      const Stopwatch watch;
+      const Plan& plan = plans.planFor(rows);
+      const double wait = watch.milliseconds();
+
+      const std::string label = formatted("%s, request %zu", way.c_str(), i + 1);
+      const Dims dims = firstRows(layer_, rows).x.dims();
+      answer(label, plans, uniform(dims, kInputSeed + uint32_t(i)), false);
+      const std::optional<double> microseconds = timeOf(*lesson_, label, boundTo(plan));
+      each_.add({way, std::to_string(rows), std::to_string(plans.paddedSize(rows)),
+                 cell(measured(wait), "%.2f"), cell(microseconds)});
+      waited += wait;
+      worstWait = std::max(worstWait, wait);
+      steady += microseconds.value_or(0) / double(requests_.size());
+    }
+    totals_.add({way, std::to_string(plans.planCount()),
+                 std::to_string(compilations ? *compilations : plans.planCount()),
+                 cell(measured(warmUpTime)), cell(measured(waited)), cell(measured(worstWait)),
+                 cell(measured(steady))});
+    answerOnSigns(way + " on ±1", plans);
+  }
+
+  void printTables() const {
+    each_.print();
+    totals_.print();
+  }
+
+ private:
+  // A clock's reading means nothing without a GPU, where no kernel is loaded or cached.
+  std::optional<double> measured(double figure) const {
+    return lesson_->gpu().present() ? std::optional(figure) : std::nullopt;
+  }
+
+  // The step has the whole buffers, and the plan decides how many rows of them are used.
+  Step boundTo(const Plan& plan) const {
+    Step step = step_;
+    step.bind(lesson_->target(), plan);
+    return step;
+  }
+
+  // Executes as well as builds: a plan's first execution may have more to set up.
+  double warmUp(PlansBySize& plans, const std::set<int64_t>& sizes) const {
+    const Stopwatch watch;
+    for (const int64_t rows : sizes) run(*lesson_, boundTo(plans.planFor(rows)));
+    return watch.milliseconds();
+  }
+
+  // The padding holds whatever earlier requests left there. That is safe only because no operation
+  // here mixes rows.
+  void answer(const std::string& label, PlansBySize& plans, const Array& values,
+              bool onSigns) const {
+    const int64_t rows = values.dims[1];
+    const Layer request = firstRows(layer_, rows);
+    request.x.write(values);
+    const Step step = boundTo(plans.planFor(rows));
+    run(*lesson_, step);
+    const Expected expected = expectedOf(request, step.notes(), onSigns);
+    dumpRequest(*lesson_, request, lesson_->check(label, request.y, expected));
+
+    // y has room to spare, so the guard bytes around it would miss a kernel that wrote too far.
+    const Array y = layer_.y.read();
+    const auto spare = y.values.begin() + std::min(y.size(), plans.paddedSize(rows) * y.dims[2]);
+    if (!std::all_of(spare, y.values.end(), [](double value) { return std::isnan(value); })) {
+      lesson_->require(false, label + " wrote no rows but its own");
+    }
+  }
+
+  void answerOnSigns(const std::string& label, PlansBySize& plans) const {
+    const Array w = layer_.w.read(), b = layer_.b.read();
+    layer_.w.write(signs(w.dims, 1));
+    layer_.b.write(signs(b.dims, 2));
+    answer(label, plans, signs(firstRows(layer_, requests_.back()).x.dims(), 3), true);
+    layer_.w.write(w);
+    layer_.b.write(b);
+  }
+
+  Lesson* lesson_;
+  Layer layer_;
+  Step step_;
+  Dims requests_;
+  Table each_{"Each request", {"way", "rows", "padded to", "wait ms", "steady µs"}};
+  Table totals_{
+      "Three ways",
+      {"way", "plans", "compiled", "warm-up ms", "wait ms", "worst wait ms", "steady µs"}};
+};
+
+struct Options {
+  Dims requests;  // the rows of each, in order of arrival
+  std::set<int64_t> buckets;
+  int64_t n, k;
+  bool ownSizes;
+};
+
 void walk(Lesson& lesson, const Options& options) {
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
+  const Target& target = lesson.target();
   const int64_t most = *options.buckets.rbegin();
-  const Layer layer = Layer::allocate(lesson, most, options.n, options.k);
-  RequestServer server(lesson, target, layer, options.requests);
+  const Layer layer = allocateLayer(lesson, most, options.n, options.k);
+  RequestServer server(lesson, layer, options.requests);
 
   const auto staticPlan = [&](int64_t rows) {
-    return firstPlan(target, operationGraph(target, operations(layer, rows)), compiles);
+    return firstPlan(target, stepOf(layer, rows).graph(target), compiles);
   };
   staticPlan(2 * most);  // loads the compiler, which the first way should not be charged for
 
@@ -156,14 +291,14 @@ void walk(Lesson& lesson, const Options& options) {
 
   // Still a plan for each size, but a few sizes compile the kernels that the others will find.
   try {
-    const Descriptor cache = kernelCache(dynamicGraph(target, operations(layer, most)));
+    const Descriptor cache = kernelCache(dynamicGraph(target, stepOf(layer, most).operations()));
     size_t misses = 0;
     PlansBySize shared([&](int64_t rows) {
-      const Descriptor graph = dynamicGraph(target, operations(layer, rows));
+      const Descriptor graph = dynamicGraph(target, stepOf(layer, rows).operations());
       return planThrough(cache, target, cachedFirst(target, graph, cache), misses);
     });
     server.serve("kernel cache", shared, options.buckets, &misses);
-    serveOne(lesson, target, layer, cache, (options.requests.front() + 1) / 2);  // one more size
+    serveOne(lesson, layer, cache, (options.requests.front() + 1) / 2);  // one more size
   } catch (const NoEngine& refusal) {
     // cuDNN 9.19 has no such engine for Turing. Later cards must take the default sizes.
     if (lesson.gpu().capability() >= kAmpere && !options.ownSizes) throw;
