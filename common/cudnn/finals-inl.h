@@ -32,6 +32,8 @@ COURSE_INLINE Tuning withNeighbours(const Target& target, const Descriptor& grap
 
 namespace finals {
 
+inline constexpr int64_t kFastestEntrants = 3;  // beside the first-ranked plan
+
 // Nothing if the plan is refused when it runs, or there is no memory for its scratch.
 COURSE_INLINE std::optional<double> attempt(const Measure& measure, const Plan& plan) {
   try {
@@ -48,13 +50,12 @@ COURSE_INLINE bool isFirstRanked(const Tuning& tuning, const Plan& plan) {
   return plan.descriptor.raw() == tuning.heuristic.descriptor.raw();
 }
 
-COURSE_INLINE std::vector<Plan> entrants(const Tuning& tuning) {
-  constexpr size_t kFinalists = 4;
+COURSE_INLINE std::vector<Plan> entrants(const Tuning& tuning, int64_t fastest = kFastestEntrants) {
   std::vector<Trial> trials = tuning.trials;
   std::ranges::sort(trials, {}, &Trial::microseconds);
   std::vector<Plan> plans = {tuning.heuristic};
   for (const Trial& trial : trials) {
-    if (plans.size() < kFinalists && !isFirstRanked(tuning, trial.plan))
+    if (std::ssize(plans) <= fastest && !isFirstRanked(tuning, trial.plan))
       plans.push_back(trial.plan);
   }
   return plans;
@@ -95,6 +96,17 @@ COURSE_INLINE Finals holdFinals(const Tuning& tuning, const Measure& measure,
     result.wrong.push_back(finalist.plan);
   }
   throw NoEngine("every plan that reached the finals gives wrong results");
+}
+
+COURSE_INLINE Tuning confirmedTrials(Tuning tuning, int64_t fastest, const Measure& measure,
+                                     const PlanCheck& isRight) {
+  if (tuning.trials.empty()) return tuning;
+  const int64_t others = std::max(fastest, finals::kFastestEntrants);
+  tuning.trials = timedInTurns(finals::entrants(tuning, others), measure);
+  const size_t wrong =
+      std::erase_if(tuning.trials, [&](const Trial& trial) { return !isRight(trial.plan); });
+  if (wrong > 0 && tuning.trials.empty()) throw NoEngine("every timed plan gives wrong results");
+  return tuning;
 }
 
 }  // namespace course

@@ -33,6 +33,12 @@ struct Finals {
 // Throws NoEngine if every finalist is wrong. With no trials, the first-ranked plan wins unchecked.
 Finals holdFinals(const Tuning& tuning, const Measure& measure, const PlanCheck& isRight);
 
+// Finals with more than one survivor, for a choice that weighs something besides time: the
+// first-ranked plan and the `fastest` others, three at the least, timed again in turns. Those that
+// fail the check are left out; throws NoEngine if all do. With no trials, nothing changes.
+Tuning confirmedTrials(Tuning tuning, int64_t fastest, const Measure& measure,
+                       const PlanCheck& isRight);
+
 }  // namespace course
 
 #ifndef COURSE_COMPILED

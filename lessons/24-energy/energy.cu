@@ -4,14 +4,11 @@
 // counter's updates, and a rule that gives up speed only for a saving that is surely there.
 
 #include "../../common/cases/shape_flags.h"
-#include "../../common/cudnn/confirmed_trials.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/energy_choice.h"
-#include "../../common/cudnn/graph.h"
 #include "../../common/reference/convolution.h"
-#include "../../common/run/describe.h"
 #include "../../common/run/dump_attributes.h"
-#include "../../common/run/tuned_plan.h"
+#include "../../common/run/steps.h"
 #include "../../common/support/table.h"
 
 using namespace course;
@@ -40,14 +37,14 @@ void checkTheMethod(Lesson& lesson) {
 }
 
 // A batch is about a millisecond's worth of runs in one CUDA graph, so the host never falls behind.
-double meterPlan(const EnergyMeter& meter, cudaStream_t stream, const BoundPlan& bound,
+double meterPlan(const EnergyMeter& meter, cudaStream_t stream, const Step& step,
                  double microseconds) {
   const int runs = int(std::clamp(1000 / microseconds, 1.0, 200.0));
-  const Launch runOnce = [&] { bound.launch(); };
-  const CapturedLaunches captured = captureRepeats(stream, runOnce, runs);
+  const Launch runOnce = [&] { step.launch(); };
+  const GraphInstance captured = captureRepeats(stream, runOnce, runs);
   const Launch runBatch = [&] { CHECK(cudaGraphLaunch(captured.get(), stream)); };
   Batch::Queue queue(meter, stream, {runBatch, runs, runs * microseconds});
-  const std::string work = formatted("engine %ld", bound.plan().config.engineIndex);
+  const std::string work = formatted("engine %ld", step.engine());
   return joulesPerRun(work, [&] { return queue.poll(); });
 }
 
@@ -72,50 +69,50 @@ void walk(Lesson& lesson, const Options& options) {
   takeGpuAlone();  // the meter reads the whole card
   const auto& [shape, rule] = options;
   checkTheMethod(lesson);
+  const Target& target = lesson.target();
 
   // 1. Tensors. The data is random: zeros switch fewer transistors, and understate the energy.
   const auto type = CUDNN_DATA_HALF;
-  enum Uid : int64_t { kX = 'x', kW = 'w', kY = 'y' };
   const DeviceTensor x = lesson.input("x", type, nhwc(shape.x), uniform(shape.x, kInputSeed));
   const DeviceTensor w = lesson.input("w", type, nhwc(shape.w), uniform(shape.w, kWeightSeed));
   const DeviceTensor y = lesson.output("y", type, nhwc(shape.y()));
-  const std::vector<BoundTensor> inputs = {{kX, x}, {kW, w}}, outputs = {{kY, y}};
 
   // 2. The operation and the graph.
-  const Target target(lesson.gpu().stream(), lesson.gpu().profileJson());
-  const Descriptor convolution =
-      convolutionForward(convolutionMath(shape), describe(kX, x), describe(kW, w), describe(kY, y));
-  const Descriptor graph = operationGraph(target, {convolution});
+  Step step("convolution");
+  step.add(convolutionForward(convolutionMath(shape), step.reads('x', x), step.reads('w', w),
+                              step.writes('y', y)));
+  const Descriptor graph = step.graph(target);
 
   // 3. Heuristics. Time is cheap to measure, so it narrows the field first. The fastest are timed
   // again, in turns, and must give the first-ranked plan's results: doing nothing is frugal too.
-  const Trials trials(lesson, target, inputs, outputs);
-  const Tuning ranked = autotune(target, allConfigs(target, graph), {.milliseconds = 500}, trials);
-  const PlanCheck isRight = [&](const Plan& plan) { return trials.agree(plan, ranked.heuristic); };
-  const Tuning confirmed = confirmedTrials(ranked, rule.contenders, trials, isRight);
+  const Tuner tuner(target, step);
+  const Tuning ranked = autotune(target, allConfigs(target, graph), {.milliseconds = 500}, tuner);
+  const PlanCheck isRight = [&](const Plan& plan) { return tuner.agree(plan, ranked.heuristic); };
+  const Tuning confirmed = confirmedTrials(ranked, rule.contenders, tuner, isRight);
 
   // 4. Plan: the fastest, unless one that is nearly as fast surely takes less energy.
   std::optional<EnergyMeter> meter;  // opened on first use, so that its absence is only a reason
   const EnergyChoice choice = chooseByEnergy(confirmed, rule, [&](const Trial& trial) {
     if (!meter) meter.emplace(currentPciBusId());
-    const BoundPlan contender(lesson, target, trial.plan, inputs, outputs);
+    Step contender = step;
+    contender.bind(target, trial.plan);
     return meterPlan(*meter, lesson.gpu().stream(), contender, trial.microseconds);
   });
   if (!choice.contenders.empty()) printContenders(choice.contenders);
   std::printf("choice: engine %ld, of %zu plans timed; %s\n", choice.plan.config.engineIndex,
               ranked.trials.size(), choice.reason.c_str());
+  step.bind(target, choice.plan);
 
-  const BoundPlan chosen(lesson, target, choice.plan, inputs, outputs);
   for (const bool exact : {false, true}) {
     // 5. Execute, on the random data and then on ±1.
     if (exact) x.write(signs(shape.x, 1));
     if (exact) w.write(signs(shape.w, 2));
-    chosen.run();
+    run(lesson, step);
 
     // 6. Check. The verdict rests on this, and never on a saving.
     const Array xValues = x.read(), wValues = w.read();
     const DotProducts sums = convolutionReference(shape, xValues, wValues);
-    const Expected expected = (exact ? exactly : withinBound)(sums, type, chosen.notes());
+    const Expected expected = (exact ? exactly : withinBound)(sums, type, step.notes());
     const Checked checked = lesson.check(exact ? "y on ±1" : "y", y, expected);
 
     // 7. Dump for PyTorch.

@@ -1,8 +1,8 @@
 // The energy lesson's logic without a GPU: `meter` reads a mock NVML, `window` a simulated counter,
 // and `choose` scripted measurements.
 
-#include "../../common/cudnn/confirmed_trials.h"
 #include "../../common/cudnn/energy_choice.h"
+#include "../../common/cudnn/finals.h"
 #include "probe.h"
 
 using namespace course;
