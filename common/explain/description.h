@@ -3,7 +3,8 @@
 #pragma once
 
 #include "explanation.h"
-#include "problem_graph.h"
+#include "graph_calls.h"
+#include "job.h"
 
 namespace course {
 
@@ -15,21 +16,21 @@ inline std::string jsonOfTensor(const TensorSpec& spec) {
 }
 
 // Every scalar of a typed problem is a float. It is given by its bits, since JSON has no -∞.
-inline std::string jsonOfScalar(const Binding& scalar) {
-  const auto& [uid, address] = scalar;
-  return toString({uid, std::bit_cast<uint32_t>(*static_cast<const float*>(address))});
+inline std::string jsonOfScalar(const Scalar& scalar) {
+  return toString({scalar.uid(), int64_t(scalar.bits())});
 }
 
-inline std::string descriptionOf(const Problem& problem) {
+inline std::string descriptionOf(const Problem& problem, const DescribeTyped& describeTyped) {
   const ProblemTensors tensors = tensorsOf(problem);
-  const ProblemGraph described(problem, tensors);
+  const Step described =
+      problem.calls.empty() ? describeTyped(problem) : makeCalls(problem.calls).step;
   Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, described.operations());
   return jsonObject({{"arguments", jsonString(argumentsOf(problem))},
                      {"output", toString(problem.result().second)},
                      {"bounded", hasBound(problem) ? "true" : "false"},
                      {"tensors", jsonList(tensors.all(), jsonOfTensor)},
-                     {"scalars", jsonList(described.byValue(), jsonOfScalar)}});
+                     {"scalars", jsonList(described.scalars(), jsonOfScalar)}});
 }
 
 }  // namespace course

@@ -10,15 +10,16 @@
 //   scalar UID BYTES            passed by value
 #pragma once
 
-#include "../cudnn/variant_pack.h"
+#include "../cudnn/step.h"
 #include "problem_tensors.h"
 
 namespace course {
 
+using TensorsByUid = std::map<int64_t, Descriptor>;
+
 struct CalledGraph {
-  std::vector<Descriptor> operations;
-  std::vector<Binding> byValue;
-  std::vector<std::shared_ptr<void>> values;  // what those point to
+  TensorsByUid tensors;
+  Step step{"the calls"};  // with its operations and scalars, and no memory yet
 };
 
 // Throws CudnnError if cuDNN refuses a call.
