@@ -9,7 +9,7 @@ ARGS = {"35": "--random", "36": TINY}
 
 
 def run_with(tmp_path, lesson, header, old, new):
-    file = copy_course(tmp_path) / "common/gpt2" / header
+    file = copy_course(tmp_path) / header
     assert file.read_text().count(old) == 1
     file.write_text(file.read_text().replace(old, new))
     return make(lesson, f"ARGS={ARGS[lesson]}", folder=tmp_path)
@@ -18,9 +18,14 @@ def run_with(tmp_path, lesson, header, old, new):
 @pytest.mark.parametrize(
     ("lesson", "header", "old", "new"),
     [
-        ("35", "token_kernels-inl.h", "score = row[token]", "score = -row[token]"),
-        ("36", "gradient_kernels-inl.h", "sum(sum * fastExp(top - rowTop))", "sum(sum)"),
-        pytest.param("36", "teams.h", "distance = 16", "distance = 8", marks=needs_gpu),
+        ("35", "lessons/35-gpt2/token_kernels-inl.h", "score = row[token]", "score = -row[token]"),
+        (
+            "36",
+            "lessons/36-gpt2-training/gradient_kernels-inl.h",
+            "sum(sum * fastExp(top - rowTop))",
+            "sum(sum)",
+        ),
+        pytest.param("36", "common/gpt2/teams.h", "distance = 16", "distance = 8", marks=needs_gpu),
     ],
 )
 def test_a_fault_in_a_kernel_fails_a_check(tmp_path, lesson, header, old, new):

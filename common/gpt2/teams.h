@@ -5,7 +5,7 @@
 #include <barrier>
 #include <thread>
 
-#include "step.h"
+#include "tensors.h"
 
 namespace course::gpt2 {
 
@@ -84,21 +84,21 @@ void eachTeamOnHost(int64_t teams, const Kernel& kernel) {
 
 // `work` is how many threads a team could keep busy.
 template <class Kernel>
-void launchTeams(const Gpu& gpu, int64_t teams, int64_t work, const Kernel& kernel) {
-  if (!gpu.present()) return eachTeamOnHost(teams, kernel);
+void launchTeams(const Target& target, int64_t teams, int64_t work, const Kernel& kernel) {
+  if (!target.isGpu()) return eachTeamOnHost(teams, kernel);
   const int64_t threads = std::min<int64_t>((work + 31) / 32 * 32, kLargestTeam);
   const cudaLaunchConfig_t config = {
-      .gridDim = unsigned(teams), .blockDim = unsigned(threads), .stream = gpu.stream()};
+      .gridDim = unsigned(teams), .blockDim = unsigned(threads), .stream = target.stream()};
   COURSE_CHECK(cudaLaunchKernelEx(&config, eachTeam<Kernel>, kernel));
 }
 
-// The memory that `kernel` points to must outlive the step.
+// The benchmark takes a step's traffic from its inputs and outputs. So a tensor of which the kernel
+// touches only a few rows may be left out, and must then outlive the step.
 template <class Kernel>
 Step kernelStep(const std::string& name, int64_t teams, int64_t work, const Kernel& kernel,
-                int64_t bytes = 0) {
-  return {.name = name,
-          .kernel = [=](const Gpu& gpu) { launchTeams(gpu, teams, work, kernel); },
-          .bytes = double(bytes)};
+                const std::vector<DeviceTensor>& inputs, const std::vector<DeviceTensor>& outputs) {
+  const auto launch = [=](const Target& target) { launchTeams(target, teams, work, kernel); };
+  return {name, launch, inputs, outputs};
 }
 
 // Eight numbers in fp32. A thread takes that many at once, since in bf16 they are one 16-byte load.

@@ -6,15 +6,6 @@
 
 namespace course::gpt2 {
 
-COURSE_INLINE void copyBytes(const Gpu& gpu, void* to, const void* from, size_t bytes) {
-  if (gpu.present()) {
-    COURSE_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpu.stream()));
-    COURSE_CHECK(cudaStreamSynchronize(gpu.stream()));
-  } else {
-    std::memcpy(to, from, bytes);
-  }
-}
-
 inline DeviceTensor viewOf(const DeviceTensor& flat, const Slot& slot) {
   return flat.view(slot.name, packed(slot.dims()), slot.first);
 }
@@ -27,21 +18,16 @@ COURSE_INLINE Weights::Weights(const DeviceTensor& flat, const Shape& shape)
 COURSE_INLINE Weights::Weights(Lesson& lesson, const std::string& name, const Shape& shape)
     : Weights(lesson.output(name, kType, packed({shape.parameters()})), shape) {}
 
-COURSE_INLINE void Weights::load(const Gpu& gpu, const std::vector<float>& values) const {
+COURSE_INLINE void Weights::load(const std::vector<float>& values) const {
   std::vector<__nv_bfloat16> rounded(values.size());
   parallelFor(std::ssize(values), [&](int64_t i) { rounded[i] = __float2bfloat16(values[i]); });
-  upload(gpu, flat, rounded);
+  upload(flat, rounded);
 }
 
 COURSE_INLINE DeviceTensor Weights::at(const Slot& slot) const { return viewOf(flat, slot); }
 
 COURSE_INLINE ReadWeights Weights::reader() const {
   return [all = flat](const Slot& slot) { return viewOf(all, slot).read(); };
-}
-
-COURSE_INLINE DeviceTensor matrix(Lesson& lesson, const std::string& name, int64_t rows,
-                                  int64_t columns, cudnnDataType_t type) {
-  return lesson.output(name, type, packed({1, rows, columns}));
 }
 
 }  // namespace course::gpt2

@@ -5,15 +5,16 @@ import os
 import sys
 from pathlib import Path
 
-from course import install, paths
+from course import paths
 from course.gpt2.tokens import tokenizer_of
+from course.tools import install
 from course.verdict import Invalid
 
 REPOSITORY = "openai-community/gpt2"
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
 FETCHED = paths.ROOT / "models" / "gpt2"
 DEFAULT_PROMPT = "The capital of France is"
-MOST_TOKENS = 4096  # as in common/gpt2/prompts-inl.h; more might not fit on a command line
+MOST_TOKENS = 4096  # as in gpt2.cu; more might not fit on a command line
 
 
 def _taken(args: list[str], flag: str) -> tuple[list[str], list[str]]:
