@@ -41,7 +41,7 @@ inline void rehearse(const Target& target, Step step, const std::optional<Plan>&
 COURSE_INLINE Network::Network(const Target& target, Steps steps, const NetworkOptions& options)
     : target_(target), steps_(std::move(steps)) {
   if (target.isGpu() && std::ranges::any_of(steps_, &Step::forks)) side_.emplace(target);
-  PlanCache own(target, steps_.size(), {}, {});
+  PlanCache own(target, steps_.size());
   std::vector<std::optional<Plan>> plans(steps_.size());
   for (size_t i = 0; i < steps_.size(); ++i) {
     const Step& step = steps_[i];

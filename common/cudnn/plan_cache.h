@@ -42,7 +42,8 @@ class PlanCache {
   using Warn = std::function<void(const std::string&)>;
 
   // `target` must outlive the cache. An empty `folder` keeps plans in memory alone.
-  PlanCache(const Target& target, size_t capacity, const std::filesystem::path& folder, Warn warn);
+  PlanCache(const Target& target, size_t capacity, const std::filesystem::path& folder = {},
+            Warn warn = {});
   PlanCache(const PlanCache&) = delete;
 
   // Throws only what `build` throws, which may autotune: its winner is what is kept.

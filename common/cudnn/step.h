@@ -133,6 +133,13 @@ class Steps : public std::vector<Step> {
     return *this;
   }
 
+  // The first of that name.
+  const Step& named(const std::string& name) const {
+    const auto found = std::ranges::find(*this, name, &Step::name);
+    if (found == end()) throw std::invalid_argument("no step is called " + name);
+    return *found;
+  }
+
   void launch() const {
     for (const Step& step : *this) step.launch();
   }

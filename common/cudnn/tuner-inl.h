@@ -61,13 +61,14 @@ inline Choice fastestPlan(const Target& target, const Step& step, const Descript
   const PlanPolicy& policy = planning.policy;
   const TuningLimits limits = {policy.candidates, planning.milliseconds, policy.workspaceBytes};
   const Tuner tuner(target, step, planning.timer);
+  const Measure measure = std::cref(tuner);
   Tuning tuning =
-      autotune(target, configsUnder(target, graph, policy, planning.wanted), limits, tuner);
-  if (planning.searchKnobs) tuning = withNeighbours(target, graph, tuning, limits, tuner);
+      autotune(target, configsUnder(target, graph, policy, planning.wanted), limits, measure);
+  if (planning.searchKnobs) tuning = withNeighbours(target, graph, tuning, limits, measure);
   if (!step.forCublasLt.operations.empty() && !tuning.trials.empty()) {
     const Descriptor respelled = operationGraph(target, step.forCublasLt.operations);
     tuning = withMoreTrials(target, tuning, cublasLtConfigs(target, respelled, planning),
-                            {.workspaceBytes = policy.workspaceBytes}, tuner);
+                            {.workspaceBytes = policy.workspaceBytes}, measure);
   }
   return {tuner.finals(tuning).winner, tuning.heuristic};
 }
@@ -93,7 +94,7 @@ COURSE_INLINE Timer medianTimer(int samples) {
 }
 
 COURSE_INLINE Tuner::Tuner(const Target& target, const Step& step, Timer timer)
-    : target_(target), onScratch_(step), timer_(std::move(timer)) {
+    : target_(target), onScratch_(step), timer_(std::move(timer)), workspace_(target) {
   if (target.hooks().beforeTuning) target.hooks().beforeTuning();  // outside any budget
   for (const auto& [uid, live] : step.outputs())
     onScratch_.rebind(uid, DeviceTensor(target, "scratch", live.type(), live.layout()));
@@ -119,12 +120,13 @@ COURSE_INLINE bool Tuner::agree(const Plan& plan, const Plan& trusted) const {
 }
 
 COURSE_INLINE Finals Tuner::finals(const Tuning& tuning) const {
-  return holdFinals(tuning, *this, [&](const Plan& plan) { return agree(plan, tuning.heuristic); });
+  return holdFinals(tuning, std::cref(*this),
+                    [&](const Plan& plan) { return agree(plan, tuning.heuristic); });
 }
 
 COURSE_INLINE Step Tuner::boundTo(const Plan& plan) const {
   Step trial = onScratch_;
-  trial.bind(target_, plan);
+  trial.bind(target_, plan, workspace_);
   return trial;
 }
 

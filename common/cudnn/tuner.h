@@ -36,6 +36,7 @@ class Tuner {
   Target target_;
   Step onScratch_;
   Timer timer_;
+  mutable SharedWorkspace workspace_;  // so that a trial seldom waits for an allocation
 };
 
 struct Planning {

@@ -255,10 +255,10 @@ void walk(Lesson& lesson, const Options& options) {
   // Network gets every plan, allocates that much once, and then makes the variant packs.
   Network network(target, described, {.search = search});
   const Steps& steps = network.steps();
-  const Step &convolution = steps[0], &activation = steps[2], &pool = steps[3];
+  const Step& convolution = steps.named("convolution");
   std::printf("workspace: the plans need %ld, %ld and %ld bytes, and share %ld\n",
-              convolution.plan().workspaceBytes, activation.plan().workspaceBytes,
-              pool.plan().workspaceBytes, network.workspaceBytes());
+              convolution.plan().workspaceBytes, steps.named("ReLU").plan().workspaceBytes,
+              steps.named("max pool").plan().workspaceBytes, network.workspaceBytes());
 
   // 5. One capture, and then one launch in place of an execute for each step.
   const Launch stepByStep = [&] { launchAll(steps); };

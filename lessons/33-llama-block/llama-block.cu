@@ -229,13 +229,13 @@ void checkAttention(Lesson& lesson, const Step& step, const Layer& layer) {
 
 // All but SwiGLU, which is checked in each of its cuts.
 void checkSteps(Lesson& lesson, const Steps& steps, const Layer& layer) {
-  checkNorm(lesson, steps[0]);
-  checkLinear(lesson, steps[1]);
-  checkRotary(lesson, steps[2], layer);
-  checkAttention(lesson, steps[3], layer);
-  checkLinear(lesson, steps[4], layer.x);
-  checkNorm(lesson, steps[5]);
-  checkLinear(lesson, steps.back(), layer.middle);
+  checkNorm(lesson, steps.named("first norm"));
+  checkLinear(lesson, steps.named("Q, K and V"));
+  checkRotary(lesson, steps.named("rotary embedding"), layer);
+  checkAttention(lesson, steps.named("attention"), layer);
+  checkLinear(lesson, steps.named("projection and residual"), layer.x);
+  checkNorm(lesson, steps.named("second norm"));
+  checkLinear(lesson, steps.named("down and residual"), layer.middle);
 }
 
 void checkSwiGlu(Lesson& lesson, const std::string& label, const Steps& cut, const Layer& layer) {
@@ -293,7 +293,7 @@ void walk(Lesson& lesson, const Options& options) {
   // 3. Heuristics: the first-ranked plan, or with --tune the fastest on the step's real input.
   // Through the cache, a graph that comes again is not planned again.
   constexpr size_t kMostPlans = 32;
-  PlanCache cache(target, kMostPlans, {}, {});
+  PlanCache cache(target, kMostPlans);
   const NetworkOptions choosing = {
       .planning = {.wanted = sumsProducts, .tune = options.tune, .milliseconds = 1000},
       .cache = &cache,

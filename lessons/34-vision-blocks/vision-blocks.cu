@@ -207,10 +207,10 @@ void mobileNetBlock(Lesson& lesson, const Options& options) {
 
   // 6. Check each step on the input that it really had, so that it inherits no error. Then check
   // the block as a whole.
-  checkExpansion(lesson, network.steps()[0]);
-  checkDepthwise(lesson, network.steps()[1]);
-  checkHardswish(lesson, network.steps()[2]);
-  checkProjection(lesson, network.steps()[3]);
+  checkExpansion(lesson, network.steps().named("expansion, bias and ReLU6"));
+  checkDepthwise(lesson, network.steps().named("depthwise convolution"));
+  checkHardswish(lesson, network.steps().named("bias and hardswish"));
+  checkProjection(lesson, network.steps().named("projection, residual and bias"));
   const Array x = block.x.read();
   const MobileWeights w = {block.expansion.filters.read(),  block.expansion.bias.read(),
                            block.depthwise.filters.read(),  block.depthwise.bias.read(),

@@ -85,7 +85,7 @@ void wholeNetwork(const Target& target) {
   Step forked = scaled(t, 5, beside), next = scaled(y, 1, x);
   forked.forks = true;
   next.joins = true;
-  PlanCache cache(target, 8, {}, {});
+  PlanCache cache(target, 8);
   Network network(target, {scaled(x, 2, t), forked, scaled(t, 1, y), next}, {.cache = &cache});
   tell("built", cache.count("built"));
   tell("shared", cache.count("memory"));
@@ -108,7 +108,7 @@ Steps convolved(const Target& target, const ConvolutionShape& shape,
 void keys(const Target& target) {
   const ConvolutionShape before = {.x = {1, 8, 6, 6}, .w = {8, 8, 3, 3}, .prePad = {1, 1}};
   const ConvolutionShape dilated = {before.x, before.w, {2, 2}, {2, 2}, {1, 1}, {2, 2}};
-  PlanCache cache(target, 8, {}, {});
+  PlanCache cache(target, 8);
   const Network first(target, {convolved(target, before), convolved(target, dilated)},
                       {.cache = &cache});
   tell("built for equal tensors", cache.count("built"));

@@ -13,7 +13,7 @@ from course.tools import compiler, driver, toolchain
 
 STAND_IN = Path("stand-in/libcuda.so.1")
 COMMON = paths.ROOT / "common"
-ALWAYS_WHOLE = ("guard", "explain", "gpt2", "resnet")  # a program needs all of these, or none
+ALWAYS_WHOLE = ("guard", "explain", "gpt2")  # a program needs all of these, or none
 
 
 def cores() -> int:
@@ -35,9 +35,8 @@ def _all_rooms_mark() -> Path:
 
 
 def _is_whole(room: Path) -> bool:
-    if room.name in ("problems", "cases", "gpt2", "resnet") or room.parent.name == "lessons":
-        return False
-    return room.name in ALWAYS_WHOLE or _all_rooms_mark().exists()
+    is_a_lessons = room.parent == paths.LESSONS
+    return is_a_lessons or room.name in ALWAYS_WHOLE or _all_rooms_mark().exists()
 
 
 def _with_whole_rooms(headers: list[Path]) -> list[Path]:
