@@ -16,8 +16,8 @@ void gradeOn(const Grading& grading, int64_t tokens, int64_t heads, int64_t dim)
   const Given x = trial.input('x', CUDNN_DATA_HALF, packed({tokens, heads, dim}));
   const Given g = trial.input('g', x.type, packed({dim}));
   const Given y = trial.output('y', x.type, x.layout);
-  float epsilon = 1e-5F;
-  trial.run(normOfEachHead(scalarTensor('e', 4), x, g, y), {{'e', &epsilon}});
+  const float epsilon = 1e-5F;
+  trial.run(normOfEachHead(scalarTensor('e', 4), x, g, y), {Scalar('e', epsilon)});
 
   Array gain = trial.values(g);
   gain.dims = {1, 1, dim};
