@@ -48,44 +48,4 @@ COURSE_INLINE void AttentionJudge::dump(Lesson& lesson,
   lesson.dump("attention", attributes, dumpedInputs(inputs), outputs);
 }
 
-COURSE_INLINE std::vector<int64_t> emptyRows(const AttentionShape& shape, const Array& bias) {
-  std::vector<int64_t> rows;
-  const Dims dims = shape.stats();
-  for (int64_t row = 0; row < elementCount(dims); ++row) {
-    const Index at = indexOf(row, dims);
-    auto [key, end] = shape.visibleKeys(at[0], at[2]);
-    while (key < end && bias.size() > 0 && bias.at({at[0], at[1], at[2], key}) == -HUGE_VAL) ++key;
-    if (key == end) rows.push_back(row);
-  }
-  return rows;
-}
-
-COURSE_INLINE std::string clearRows(const DeviceTensor& tensor, const std::vector<int64_t>& rows) {
-  Array values = tensor.read();
-  const int64_t width = values.dims.back();
-  std::set<std::string> held;
-  for (const int64_t row : rows) {
-    for (int64_t i = row * width; i < (row + 1) * width; ++i) {
-      const double value = std::exchange(values[i], 0);
-      const bool special = value == 0 || std::isinf(value);
-      held.insert(std::isnan(value) ? "NaN"
-                  : special         ? formatted("%g", value + 0.0)
-                                    : "other numbers");
-    }
-  }
-  tensor.write(values);
-  return joined({held.begin(), held.end()}, " and ");
-}
-
-COURSE_INLINE void clearEmptyRows(const Lesson& lesson, const std::string& label,
-                                  const AttentionJudge& judge) {
-  const AttentionTensors& tensors = judge.tensors;
-  const std::vector<int64_t> rows = emptyRows(tensors.shape, judge.inputs.bias);
-  if (rows.empty() || !lesson.hasResults()) return;
-  std::string held = "O held " + clearRows(tensors.o, rows);
-  if (tensors.stats) held += ", the statistics " + clearRows(*tensors.stats, rows);
-  std::printf("%s: %zu rows see no key and are now set to 0; %s\n", label.c_str(), rows.size(),
-              held.c_str());
-}
-
 }  // namespace course

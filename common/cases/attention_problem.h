@@ -38,17 +38,6 @@ struct AttentionJudge {
   AttentionExpected expected;
 };
 
-// A query that sees no key has the softmax 0/0, and cuDNN promises nothing for its row. A caller
-// who reads such rows must set them; this does so, and says what they held.
-
-// Row-major positions in (B, H, Sq).
-std::vector<int64_t> emptyRows(const AttentionShape& shape, const Array& bias);
-
-// Returns the kinds of value that the rows held.
-std::string clearRows(const DeviceTensor& tensor, const std::vector<int64_t>& rows);
-
-void clearEmptyRows(const Lesson& lesson, const std::string& label, const AttentionJudge& judge);
-
 }  // namespace course
 
 #ifndef COURSE_COMPILED

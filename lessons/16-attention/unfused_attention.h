@@ -36,34 +36,6 @@ inline Step scoresStep(const AttentionTensors& layer, const DeviceTensor& scores
   return step;
 }
 
-// P = softmax(S), by lesson 09's three graphs. Each query's scores are a row of one matrix.
-inline Steps probabilitySteps(Lesson& lesson, const AttentionShape& shape,
-                              const DeviceTensor& scores, const DeviceTensor& probabilities) {
-  const int64_t rows = elementCount(shape.stats());
-  const Layout matrix = matrixLayout(rows, shape.keys), perRow = matrixLayout(rows, 1);
-  const DeviceTensor x = scores.view("scores", matrix);
-  const DeviceTensor exponentials = lesson.output("exponentials", CUDNN_DATA_FLOAT, matrix);
-  const DeviceTensor maxima = lesson.output("maxima", CUDNN_DATA_FLOAT, perRow);
-  const DeviceTensor sums = lesson.output("sums", CUDNN_DATA_FLOAT, perRow);
-
-  Step maximum("maximum");
-  maximum.add(
-      reduction(CUDNN_REDUCE_TENSOR_MAX, maximum.reads('x', x), maximum.writes('m', maxima)));
-
-  Step exponential("exponential");
-  const Descriptor shifted = Step::edge('d', matrix), e = exponential.writes('e', exponentials);
-  exponential.add(pointwise(CUDNN_POINTWISE_SUB, exponential.reads('x', x),
-                            exponential.reads('m', maxima), shifted));
-  exponential.add(pointwise(CUDNN_POINTWISE_EXP, shifted, e));
-  exponential.add(reduction(CUDNN_REDUCE_TENSOR_ADD, e, exponential.writes('s', sums)));
-
-  Step division("division");
-  division.add(pointwise(CUDNN_POINTWISE_DIV, division.reads('e', exponentials),
-                         division.reads('s', sums),
-                         division.writes('y', probabilities.view("probabilities", matrix))));
-  return {maximum, exponential, division};
-}
-
 // O = P·V: (B·H, Sq, Skv) by (B·H, Skv, D).
 inline Step valuesStep(const AttentionTensors& layer, const DeviceTensor& probabilities) {
   Step step("values");
@@ -81,8 +53,11 @@ inline std::optional<double> runUnfusedAttention(Lesson& lesson, const std::stri
   requireRoomForScores(shape);
   const DeviceTensor s = lesson.output("scores", CUDNN_DATA_FLOAT, packed(shape.scores()));
   const DeviceTensor p = lesson.output("probabilities", layer.q.type(), packed(shape.scores()));
-  const Steps described = {scoresStep(layer, s), probabilitySteps(lesson, shape, s, p),
-                           valuesStep(layer, p)};
+  const Layout rows = matrixLayout(elementCount(shape.stats()), shape.keys);  // one for each query
+  const Steps described = {
+      scoresStep(layer, s),
+      softmaxSteps(lesson.target(), s.view("scores", rows), p.view("probabilities", rows)),
+      valuesStep(layer, p)};
   const Steps path = planned(lesson.target(), described);
   run(lesson, path);
   judge.check(lesson, label);
