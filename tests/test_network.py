@@ -82,6 +82,10 @@ def test_the_tuner_checks_its_winner_and_leaves_the_output_alone(place):
     }
 
 
+def test_with_no_room_to_tune_the_first_plan_stays(place):
+    assert case("no-room", place) == {"first plan won": "1"}
+
+
 def tensor_of(text):
     dims, *values = text.split()
     return torch.tensor([*map(float, values)]).reshape(json.loads(dims))

@@ -9,6 +9,13 @@
 namespace course {
 namespace tuner {
 
+inline Step onScratch(const Target& target, const Step& step) {
+  Step copy = step;
+  for (const auto& [uid, live] : step.outputs())
+    copy.rebind(uid, DeviceTensor(target, "scratch", live.type(), live.layout()));
+  return copy;
+}
+
 // A tensor whole or, since all of it may take gigabytes in float64, its first and last rows.
 inline std::vector<DeviceTensor> endsOf(const DeviceTensor& tensor) {
   constexpr int64_t kWhole = 1 << 20, kEnd = 1 << 15;
@@ -94,10 +101,8 @@ COURSE_INLINE Timer medianTimer(int samples) {
 }
 
 COURSE_INLINE Tuner::Tuner(const Target& target, const Step& step, Timer timer)
-    : target_(target), onScratch_(step), timer_(std::move(timer)), workspace_(target) {
+    : target_(target), step_(step), timer_(std::move(timer)), workspace_(target) {
   if (target.hooks().beforeTuning) target.hooks().beforeTuning();  // outside any budget
-  for (const auto& [uid, live] : step.outputs())
-    onScratch_.rebind(uid, DeviceTensor(target, "scratch", live.type(), live.layout()));
 }
 
 COURSE_INLINE std::optional<double> Tuner::operator()(const Plan& plan) const {
@@ -112,7 +117,7 @@ COURSE_INLINE bool Tuner::agree(const Plan& plan, const Plan& trusted) const {
   // Inputs that hold no data yet give zeros or NaN, on which a wrong plan would agree.
   if (std::ranges::none_of(theirs, tuner::hasSubstance))
     return agreeOnMadeUpInputs(target_, plan, trusted);
-  const std::vector<DeviceTensor> ends = tuner::endsOfOutputs(onScratch_);
+  const std::vector<DeviceTensor> ends = tuner::endsOfOutputs(step_);
   for (size_t i = 0; i < ends.size(); ++i) {
     if (!nearlyEqual(ours[i].values, theirs[i].values, ends[i].type())) return false;
   }
@@ -125,7 +130,8 @@ COURSE_INLINE Finals Tuner::finals(const Tuning& tuning) const {
 }
 
 COURSE_INLINE Step Tuner::boundTo(const Plan& plan) const {
-  Step trial = onScratch_;
+  if (!onScratch_) onScratch_ = tuner::onScratch(target_, step_);
+  Step trial = *onScratch_;
   trial.bind(target_, plan, workspace_);
   return trial;
 }

@@ -34,8 +34,11 @@ class Tuner {
   std::vector<Array> resultsOf(const Plan& plan) const;
 
   Target target_;
-  Step onScratch_;
+  Step step_;
   Timer timer_;
+
+  // Allocated by the first trial, so that a lack of memory costs the tuning and not the plan.
+  mutable std::optional<Step> onScratch_;
   mutable SharedWorkspace workspace_;  // so that a trial seldom waits for an allocation
 };
 

@@ -142,6 +142,17 @@ void tuning(const Target& target) {
   tell("wrong agrees on zeros", tuner.agree(wrong, tuned.plan()));
 }
 
+void noRoomForScratch(const Target& target) {
+  const auto allocate = [&](const std::string& name, int64_t bytes) {
+    if (name == "scratch") throw CudaError(cudaErrorMemoryAllocation, name, CallSite::here());
+    return target.allocate(name, bytes);
+  };
+  const Target full(target.stream(), target.isGpu() ? "" : profileOf(target), {allocate});
+  const Step step = convolved(full, {.x = {1, 8, 6, 6}, .w = {8, 8, 3, 3}}).front();
+  const Choice choice = choosePlan(full, step, {.policy = {.candidates = 2}, .tune = true});
+  tell("first plan won", choice.winner.descriptor.raw() == choice.firstRanked->descriptor.raw());
+}
+
 void tellLayer(const Target& target, const Steps& steps, const DeviceTensor& y) {
   y.fillWithNan();
   Network(target, steps).launch();
@@ -180,6 +191,7 @@ void runCase(const Target& target, const std::string& name) {
   if (name == "network") wholeNetwork(target);
   if (name == "keys") keys(target);
   if (name == "tuning") tuning(target);
+  if (name == "no-room") noRoomForScratch(target);
   if (name == "conv-whole") convolutionWith(target, image, image.y());
   if (name == "conv-per-image") convolutionWith(target, image, {2, 16, 1, 1});
   if (name == "conv-per-position") convolutionWith(target, image, {1, 16, 5, 6});
