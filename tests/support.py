@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, settings
 from course import lessons, paths
 from course.running import cross_check, dump, runner
 from course.running.runner import Program
-from course.tools import build, driver
+from course.tools import build, compiler, driver
 
 HAS_GPU = driver.gpu_name() is not None
 SUCCESS = "PASS" if HAS_GPU else "PLANNED"
@@ -160,6 +160,18 @@ def with_our_objects(course):
     """Spares a copy half a minute of compiling the harness, if its common/ is the same as ours."""
     (course / "build").mkdir()
     (course / "build/objects").symlink_to(paths.BUILD / "objects")
+    return course
+
+
+def with_a_copy_of_our_objects(course):
+    """For a copy that edits a header: what it compiles anew must not replace ours."""
+    ours = compiler.objects_folder()
+    theirs = course / ours.relative_to(paths.ROOT)
+    theirs.mkdir(parents=True)
+    for pattern in ("*.o", "*.gch", ".*.stamp", "all-rooms-whole"):
+        for file in ours.glob(pattern):
+            if file.suffix == ".stamp" or not file.name.startswith("."):
+                shutil.copy(file, theirs)
     return course
 
 

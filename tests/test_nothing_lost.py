@@ -97,7 +97,7 @@ def test_ctrl_c_leaves_a_whole_checkpoint_and_advice_that_works(tmp_path):
     [
         (("some text " * 50).encode("utf-16"), "is in UTF-16"),
         (("some text " * 50).encode("utf-16-le"), "no plain text"),
-        (gzip.compress(b"some text " * 50), "unpack it"),
+        (gzip.compress(b"some text " * 50, mtime=0), "unpack it"),
     ],
 )
 def test_a_text_that_is_not_plain_is_not_trained_on(tmp_path, data, cause):

@@ -2,14 +2,22 @@
 
 import pytest
 
-from support import NO_GPU, copy_course, last_line, make, needs_gpu, run_edited
+from support import (
+    NO_GPU,
+    copy_course,
+    last_line,
+    make,
+    needs_gpu,
+    run_edited,
+    with_a_copy_of_our_objects,
+)
 
 TINY = "--layers 1 --width 32 --heads 2 --batch 4 --check-steps 1"
 ARGS = {"35": "--random", "36": TINY}
 
 
 def run_with(tmp_path, lesson, header, old, new):
-    file = copy_course(tmp_path) / header
+    file = with_a_copy_of_our_objects(copy_course(tmp_path)) / header
     assert file.read_text().count(old) == 1
     file.write_text(file.read_text().replace(old, new))
     return make(lesson, f"ARGS={ARGS[lesson]}", folder=tmp_path)

@@ -55,10 +55,4 @@ COURSE_INLINE Reading Batch::Queue::poll() {
   return {joules, double(runs_), elapsed.count()};
 }
 
-COURSE_INLINE Reading windowUnderLoad(const EnergyMeter& meter, cudaStream_t stream,
-                                      const Batch& batch) {
-  Batch::Queue queue(meter, stream, batch);
-  return meteredWindow([&] { return queue.poll(); });
-}
-
 }  // namespace course

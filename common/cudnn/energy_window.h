@@ -48,8 +48,6 @@ class Batch::Queue {
   int64_t runs_ = 0;
 };
 
-Reading windowUnderLoad(const EnergyMeter& meter, cudaStream_t stream, const Batch& batch);
-
 }  // namespace course
 
 #ifndef COURSE_COMPILED

@@ -344,9 +344,10 @@ void walk(Lesson& lesson, const ConvolutionShape& shape) {
       convolutionForward(math.get(), xTensor.get(), wTensor.get(), yTensor.get());
   const Owned graph = operationGraph(target, operation.get());
 
-  // 3. The heuristics rank the configurations.
-  // 4. The first good one gives the plan and the workspace's size. Do all this once per shape.
+  // 3. The heuristics rank the configurations, and the first good one gives the plan.
   const Plan plan = firstPlan(target, graph.get());
+
+  // 4. The plan says how much workspace it needs. Do all this once per shape.
   const auto workspace = lesson.buffer("workspace", plan.workspaceBytes);
 
   // 5. Memory, the variant pack, and the one call that launches kernels.
