@@ -31,10 +31,11 @@ cudaError_t destroyInstance(cudaGraphExec_t /*instance*/) { return called("destr
 
 }  // namespace
 
-// These reach only the two headers below.
+// These reach only the headers below.
 #define cudaStreamBeginCapture(stream, mode) (static_cast<void>(stream), called("begin"))
 #define cudaStreamEndCapture(stream, graph) created("end", graph)
-#define cudaGraphInstantiate(instance, graph, flags) created("instantiate", instance)
+#define cudaGraphInstantiate(instance, graph, flags) \
+  (static_cast<void>(graph), created("instantiate", instance))
 #define cudaGraphLaunch(instance, stream) (static_cast<void>(stream), called("launch"))
 #define cudaGraphDestroy destroyGraph
 #define cudaGraphExecDestroy destroyInstance
