@@ -14,10 +14,6 @@ COURSE_INLINE void requireLaunchable(const std::string& flags, const AttentionSh
       ": the batch and the heads must each be at most 65535, or the kernel cannot be launched");
 }
 
-COURSE_INLINE bool replayIsListening() {
-  return dlsym(RTLD_DEFAULT, "courseReplay") != nullptr;  // as in run/replay.h
-}
-
 COURSE_INLINE void requireWithinLimits(const std::string& flags, const AttentionShape& shape,
                                        const AttentionFootprint& each) {
   requireLaunchable(flags, shape);

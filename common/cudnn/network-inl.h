@@ -72,7 +72,7 @@ COURSE_INLINE void Network::bindAll(const std::vector<std::optional<Plan>>& plan
 }
 
 COURSE_INLINE void Network::launch() {
-  if (!canCapture()) return enqueue();
+  if (!target_.isGpu() || !canCapture(target_.stream())) return enqueue();
   const std::vector<uint64_t> scalars = scalarValues();
   if (graph_ && scalars == capturedScalars_) return graph_->launch(target_.stream());
   enqueue();  // before the capture, which may refuse a first execution that loads code
@@ -92,14 +92,6 @@ COURSE_INLINE void Network::enqueue() const {
     }
   }
   if (isForked) side_->join();
-}
-
-COURSE_INLINE bool Network::canCapture() const {
-  cudaStream_t stream = target_.stream();
-  if (!target_.isGpu() || stream == nullptr || stream == cudaStreamLegacy) return false;
-  cudaStreamCaptureStatus status{};
-  COURSE_CHECK(cudaStreamIsCapturing(stream, &status));
-  return status == cudaStreamCaptureStatusNone;
 }
 
 COURSE_INLINE std::vector<uint64_t> Network::scalarValues() const {

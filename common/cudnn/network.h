@@ -61,7 +61,6 @@ class Network {
   };
 
   void bindAll(const std::vector<std::optional<Plan>>& plans);
-  bool canCapture() const;
   std::vector<uint64_t> scalarValues() const;
 
   Target target_;

@@ -1,5 +1,5 @@
-// What stands in for cudnnBackendExecute on a profile. `make run` preloads a recorder of the
-// backend's calls; asked to, it has PyTorch evaluate the recorded graph on the host's memory.
+// What stands in for cudnnBackendExecute on a profile. `make run` and `make check` preload a
+// recorder of the backend's calls; asked to, it has PyTorch evaluate a graph on the host's memory.
 #pragma once
 
 #include <dlfcn.h>
@@ -8,12 +8,25 @@
 
 namespace course {
 
-// The graph may touch only `memory`. Returns false if nothing is recording.
+// Defined in scripts/recorder.cpp. It returns why the replay failed, or "".
+using Replay = const char*(void* plan, void* pack, const int64_t* ranges, int64_t count);
+
+inline Replay* findReplay() {
+  return reinterpret_cast<Replay*>(dlsym(RTLD_DEFAULT, "courseReplay"));
+}
+
+inline bool replayIsListening() { return findReplay() != nullptr; }
+
+// The JSON of the profile that `make check` wants plans for, in place of a GPU. Otherwise nothing.
+inline std::string profileOfCheck() {
+  const char* json = std::getenv("COURSE_CHECK_PROFILE");
+  return json && replayIsListening() ? json : "";
+}
+
+// The graph may touch only `memory`. Returns false if nothing is listening.
 inline bool replayRecordedGraph(cudnnBackendDescriptor_t plan, cudnnBackendDescriptor_t pack,
                                 const std::vector<Buffer>& memory) {
-  // Defined in scripts/recorder.cpp. It returns why the replay failed, or "".
-  using Replay = const char*(void* plan, void* pack, const int64_t* ranges, int64_t count);
-  auto* replay = reinterpret_cast<Replay*>(dlsym(RTLD_DEFAULT, "courseReplay"));
+  Replay* replay = findReplay();
   if (!replay) return false;
 
   std::vector<int64_t> ranges;

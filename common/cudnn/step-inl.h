@@ -95,7 +95,7 @@ COURSE_INLINE void Step::launch() const {
 
 COURSE_INLINE void Step::launchOn(const Target& target) const {
   if (isKernel()) {
-    kernel_(target);
+    launchKernel(target);
   } else if (target.isGpu()) {
     ready().execute(target.handle());
   } else {
@@ -150,6 +150,16 @@ COURSE_INLINE std::vector<Binding> Step::bindingsFor(const Plan& plan) const {
   return bindings;
 }
 
+COURSE_INLINE void Step::launchKernel(const Target& target) const {
+  const auto& [onGpu, onHost] = kernel_.value();
+  if (target.isGpu()) return onGpu(target.stream());
+  if (!onHost) {
+    throw std::runtime_error(name_ + " is a kernel of your own, which cannot run for a profile: " +
+                             "give it a host twin, as Kernel::onHost");
+  }
+  onHost();
+}
+
 COURSE_INLINE void Step::replay(const Target& target) const {
   const auto& [plan, workspace, pack] = ready();
   if (target.hooks().replay) return target.hooks().replay(plan.descriptor.raw(), pack.raw());
@@ -158,8 +168,8 @@ COURSE_INLINE void Step::replay(const Target& target) const {
   for (const Operand& input : inputs_) memory.push_back(input.tensor.buffer());
   for (const Operand& output : outputs_) memory.push_back(output.tensor.buffer());
   if (!replayRecordedGraph(plan.descriptor.raw(), pack.raw(), memory)) {
-    throw std::runtime_error(name_ +
-                             " is planned for a profile, and nothing is there to replay it");
+    throw std::runtime_error(name_ + " is planned for a profile, and nothing is there to replay " +
+                             "it: run the program with `make check`");
   }
 }
 

@@ -9,6 +9,12 @@
 
 namespace course {
 
+// A kernel of one's own. Its twin does the same work on the host, and is needed only for a profile.
+struct Kernel {
+  std::function<void(cudaStream_t stream)> onGpu;
+  std::function<void()> onHost = {};
+};
+
 // Describing a step runs nothing. A copy has the same memory, scalars and plan until it is given
 // others, and keeps them alive.
 class Step {
@@ -17,9 +23,6 @@ class Step {
     int64_t uid;
     DeviceTensor tensor;
   };
-
-  // Sends work to target.stream(). For a profile, it does that work on the host.
-  using Kernel = std::function<void(const Target& target)>;
 
   explicit Step(std::string name) : name_(std::move(name)) {}
 
@@ -72,7 +75,7 @@ class Step {
   void launchOn(const Target& target) const;
 
   const std::string& name() const { return name_; }
-  bool isKernel() const { return kernel_ != nullptr; }
+  bool isKernel() const { return kernel_.has_value(); }
   const std::vector<Descriptor>& operations() const { return operations_; }
   const std::vector<Operand>& inputs() const { return inputs_; }
   const std::vector<Operand>& outputs() const { return outputs_; }
@@ -107,10 +110,11 @@ class Step {
   void tie(std::vector<Operand>& operands, int64_t uid, const DeviceTensor& memory);
   const Scalar& scalarAt(int64_t uid) const;
   std::vector<Binding> bindingsFor(const Plan& plan) const;
+  void launchKernel(const Target& target) const;
   void replay(const Target& target) const;
 
   std::string name_;
-  Kernel kernel_;
+  std::optional<Kernel> kernel_;
   std::vector<Operand> inputs_, outputs_;
   std::vector<Scalar> scalars_;
   std::vector<Descriptor> operations_;

@@ -8,6 +8,7 @@
 #include "descriptor.h"
 #include "gpu_profile.h"
 #include "libraries.h"
+#include "replay.h"
 
 namespace course {
 
@@ -21,11 +22,13 @@ struct Hooks {
 // Copies share the handle.
 class Target {
  public:
-  // An empty profile means the current GPU, with kernels sent to `stream`.
+  // An empty profile means the current GPU, with kernels sent to `stream`. Where `make check` has
+  // no GPU to use, it means that command's profile.
   explicit Target(cudaStream_t stream, const std::string& profileJson = "", Hooks hooks = {})
       : stream_(stream), hooks_(std::move(hooks)) {
     loadSubLibraries();
-    if (profileJson.empty()) {
+    const std::string json = profileJson.empty() ? profileOfCheck() : profileJson;
+    if (json.empty()) {
       cudnnHandle_t created = nullptr;
       COURSE_CHECK(cudnnCreate(&created));
       handle_.reset(created, Release<cudnnDestroy>());
@@ -33,9 +36,20 @@ class Target {
     } else {
       loadDriverOrStandIn();
       profile_.emplace(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
-      profile_->set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, GpuProfile(profileJson).json());
+      profile_->set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, GpuProfile(json).json());
       profile_->finalize();
     }
+  }
+
+  // The same on a new stream, which can be captured as the null stream cannot. A profile gets none.
+  static Target withOwnStream(const std::string& profileJson = "") {
+    if (!profileJson.empty() || !profileOfCheck().empty()) return Target(nullptr, profileJson);
+    cudaStream_t created = nullptr;
+    COURSE_CHECK(cudaStreamCreate(&created));
+    std::shared_ptr<CUstream_st> stream(created, Release<cudaStreamDestroy>());
+    Target target(created);
+    target.ownStream_ = std::move(stream);
+    return target;
   }
 
   // Exactly one of the two is set.
@@ -53,6 +67,7 @@ class Target {
   }
 
  private:
+  std::shared_ptr<CUstream_st> ownStream_;  // outlives the handle
   cudaStream_t stream_;
   Hooks hooks_;
   std::shared_ptr<cudnnContext> handle_;

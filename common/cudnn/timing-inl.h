@@ -41,8 +41,8 @@ COURSE_INLINE GraphInstance captureRepeats(cudaStream_t stream, const Launch& la
 }
 
 COURSE_INLINE double medianMicroseconds(cudaStream_t stream, const Launch& launch, int samples) {
-  const double rough = eventMicroseconds(stream, launch);             // also the warm-up
-  if (stream == nullptr || stream == cudaStreamLegacy) return rough;  // it cannot be captured
+  const double rough = eventMicroseconds(stream, launch);  // also the warm-up
+  if (!canCapture(stream)) return rough;
   const int repeats = int(std::clamp(1000 / rough, 1.0, 50.0));
   if (rough > 10'000) samples = std::min(samples, 3);
   const auto graph = captureRepeats(stream, launch, repeats);

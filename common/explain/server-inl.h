@@ -8,6 +8,7 @@
 #include "../cudnn/core/inline.h"
 #include "../cudnn/variant_pack.h"
 #include "../run/engine_names.h"
+#include "../run/guard_bytes.h"
 #include "explanation.h"
 #include "graph_calls.h"
 #include "problem_flags.h"
@@ -73,15 +74,6 @@ inline std::string jsonOfPolicy(const PlanPolicy& policy) {
                      {"modes", jsonList(policy.modes, nameOfMode)}});
 }
 
-// At each end of a workspace.
-inline constexpr int64_t kGuardBytes = 4096;
-
-inline bool guardsIntact(const Buffer& workspace) {
-  const std::vector<std::byte> intact(kGuardBytes, Buffer::kNanByte);
-  return workspace.read(0, kGuardBytes) == intact &&
-         workspace.read(workspace.bytes() - kGuardBytes, kGuardBytes) == intact;
-}
-
 class Server {
  public:
   Server(const fs::path& folder, const std::string& gpu)
@@ -129,8 +121,7 @@ class Server {
     if (!memory_) memory_ = target_.allocate("memory", 2 * std::ssize(bytes) + 3 * kMargin);
     memory_->fillWithNan();
     memory_->write(kMargin, {bytes.begin(), bytes.end()});
-    const auto workspace =
-        target_.allocate("workspace", plan_.value().workspaceBytes + 2 * kGuardBytes);
+    const auto workspace = withGuards("workspace", plan_.value().workspaceBytes, gpu_.stream());
     workspace->fillWithNan();
 
     std::vector<Binding> bindings;
@@ -139,7 +130,7 @@ class Server {
     for (size_t i = 0; i < places.size(); i += 2)
       bindings.push_back(
           {std::stoll(places[i]), memory_->data(kMargin + std::stoll(places.at(i + 1)))});
-    const Descriptor pack = variantPack(*plan_, bindings, workspace->data(kGuardBytes));
+    const Descriptor pack = variantPack(*plan_, bindings, betweenGuards(workspace).data());
     COURSE_CHECK(cudnnBackendExecute(target_.handle(), plan_->descriptor.raw(), pack.raw()));
 
     const std::vector<std::byte> result = memory_->read(kMargin, std::ssize(bytes));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
+#include "../cudnn/replay.h"
 #include "trials.h"
 
 namespace course {
@@ -13,7 +14,7 @@ COURSE_INLINE void tellMachine(const Gpu& gpu) {
 
 COURSE_INLINE std::string whyNoTrials(const Lesson& lesson, const Job& job,
                                       const ProblemTensors& tensors) {
-  const bool canRun = lesson.gpu().present() || dlsym(RTLD_DEFAULT, "courseReplay");
+  const bool canRun = lesson.gpu().present() || replayIsListening();
   if (!canRun && job.depth != Depth::kDump) return "no kernel ran";
   if (!job.problem.memory.empty() && !hasBound(job.problem)) return "";
   const std::string why = whyUncheckable(job.problem, tensors);

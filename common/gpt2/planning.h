@@ -1,6 +1,7 @@
 // How GPT-2's networks get their plans, and where they keep them.
 #pragma once
 
+#include "../cases/kept_plans.h"
 #include "../cudnn/network.h"
 #include "../run/lesson.h"
 
@@ -10,11 +11,7 @@ inline PlanCache openPlanCache(Lesson& lesson) {
   // With no GPU, the heuristics of 9.10 to 9.14 divide by zero for a small and deep matmul.
   if (!lesson.gpu().present() && cudnnGetVersion() < 91900)
     throw Skip("planning GPT-2 without a GPU needs cuDNN 9.19 or newer");
-
-  // With no GPU nothing can be compiled to the end, so nothing is worth keeping on disk.
-  const fs::path folder = lesson.gpu().present() ? programFolder() / "gpt2-plans" : fs::path();
-  const auto warn = [](const std::string& text) { std::printf("warning: %s\n", text.c_str()); };
-  return {lesson.target(), 256, folder, warn};
+  return keptPlans(lesson.target(), "gpt2-plans");
 }
 
 struct PlanFlags {

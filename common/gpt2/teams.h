@@ -67,38 +67,51 @@ struct Team {
 
 inline constexpr int kLargestTeam = 1024;
 
-template <class Kernel>
-__global__ void __launch_bounds__(kLargestTeam) eachTeam(Kernel kernel) {
-  kernel(Team{int(blockIdx.x), int(threadIdx.x), int(blockDim.x)});
+template <class Body>
+__global__ void __launch_bounds__(kLargestTeam) eachTeam(Body body) {
+  body(Team{int(blockIdx.x), int(threadIdx.x), int(blockDim.x)});
 }
 
-template <class Kernel>
-void eachTeamOnHost(int64_t teams, const Kernel& kernel) {
+template <class Body>
+void eachTeamOnHost(int64_t teams, const Body& body) {
   HostTeam host;
   const auto runAs = [&](int rank) {
-    for (int index = 0; index < teams; ++index) kernel(Team{index, rank, HostTeam::kSize, &host});
+    for (int index = 0; index < teams; ++index) body(Team{index, rank, HostTeam::kSize, &host});
   };
   const std::jthread second(runAs, 1);
   runAs(0);
 }
 
 // `work` is how many threads a team could keep busy.
-template <class Kernel>
-void launchTeams(const Target& target, int64_t teams, int64_t work, const Kernel& kernel) {
-  if (!target.isGpu()) return eachTeamOnHost(teams, kernel);
-  const int64_t threads = std::min<int64_t>((work + 31) / 32 * 32, kLargestTeam);
-  const cudaLaunchConfig_t config = {
-      .gridDim = unsigned(teams), .blockDim = unsigned(threads), .stream = target.stream()};
-  COURSE_CHECK(cudaLaunchKernelEx(&config, eachTeam<Kernel>, kernel));
+template <class Body>
+Kernel inTeams(int64_t teams, int64_t work, const Body& body) {
+  const auto threads = unsigned(std::min<int64_t>((work + 31) / 32 * 32, kLargestTeam));
+  const auto onGpu = [=](cudaStream_t stream) {
+    const cudaLaunchConfig_t config = {
+        .gridDim = unsigned(teams), .blockDim = threads, .stream = stream};
+    COURSE_CHECK(cudaLaunchKernelEx(&config, eachTeam<Body>, body));
+  };
+  return {onGpu, [=] { eachTeamOnHost(teams, body); }};
+}
+
+inline Kernel inTurn(const Kernel& first, const Kernel& second) {
+  const auto onGpu = [=](cudaStream_t stream) {
+    first.onGpu(stream);
+    second.onGpu(stream);
+  };
+  const auto onHost = [=] {
+    first.onHost();
+    second.onHost();
+  };
+  return {onGpu, onHost};
 }
 
 // The benchmark takes a step's traffic from its inputs and outputs. So a tensor of which the kernel
 // touches only a few rows may be left out, and must then outlive the step.
-template <class Kernel>
-Step kernelStep(const std::string& name, int64_t teams, int64_t work, const Kernel& kernel,
+template <class Body>
+Step kernelStep(const std::string& name, int64_t teams, int64_t work, const Body& body,
                 const std::vector<DeviceTensor>& inputs, const std::vector<DeviceTensor>& outputs) {
-  const auto launch = [=](const Target& target) { launchTeams(target, teams, work, kernel); };
-  return {name, launch, inputs, outputs};
+  return {name, inTeams(teams, work, body), inputs, outputs};
 }
 
 // Eight numbers in fp32. A thread takes that many at once, since in bf16 they are one 16-byte load.

@@ -2,15 +2,18 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
+#include "../cudnn/replay.h"
 #include "gpu.h"
 
 namespace course {
 
 COURSE_INLINE Gpu::Gpu(const std::string& profileName) {
   if (!profileName.empty()) {
-    describe(profileName, "not used");
+    describe(findProfile(profileName), "not used");
+  } else if (const std::string json = profileOfCheck(); !json.empty()) {
+    describe(json, "not used");
   } else if (const std::string why = whyNoGpu(); !why.empty()) {
-    describe(kDefaultProfile, why);
+    describe(findProfile(kDefaultProfile), why);
   } else {
     open();
   }
@@ -43,8 +46,8 @@ COURSE_INLINE void Gpu::open() {
   stream_.reset(created);
 }
 
-COURSE_INLINE void Gpu::describe(const std::string& profileName, const std::string& whyNotTheGpu) {
-  const GpuProfile profile(findProfile(profileName));
+COURSE_INLINE void Gpu::describe(const std::string& json, const std::string& whyNotTheGpu) {
+  const GpuProfile profile(json);
   profileJson_ = profile.json();
   capability_ = profile.capability();
   summary_ = oneLine(whyNotTheGpu + "; planning for " + profile.fields().text("deviceName") +

@@ -33,7 +33,7 @@ class Gpu {
 
   void open();
 
-  void describe(const std::string& profileName, const std::string& whyNotTheGpu);
+  void describe(const std::string& json, const std::string& whyNotTheGpu);
 
   std::string profileJson_;
   std::string summary_;

@@ -3,6 +3,7 @@
 
 #include "../cudnn/core/inline.h"
 #include "../cudnn/replay.h"
+#include "guard_bytes.h"
 #include "lesson.h"
 
 namespace course {
@@ -30,17 +31,10 @@ COURSE_INLINE const Target& Lesson::target() {
 
 COURSE_INLINE std::shared_ptr<Buffer> Lesson::buffer(const std::string& name, int64_t bytes) {
   const auto stream = gpu_.present() ? Buffer::Stream(gpu_.stream()) : std::nullopt;
-  const auto whole = std::make_shared<Buffer>(name, bytes + 2 * kGuardBytes, stream);
-  whole->fill(Buffer::kNanByte, 0, kGuardBytes);
-  whole->fill(Buffer::kNanByte, kGuardBytes + bytes, kGuardBytes);
+  const auto whole = withGuards(name, bytes, stream);
   std::erase_if(buffers_, [](const auto& buffer) { return buffer.expired(); });
   buffers_.push_back(whole);
   return std::make_shared<Buffer>(betweenGuards(whole));
-}
-
-COURSE_INLINE Buffer Lesson::betweenGuards(const std::shared_ptr<Buffer>& whole) {
-  const std::shared_ptr<void> inside(whole, whole->data(kGuardBytes));
-  return {whole->name(), inside, whole->bytes() - 2 * kGuardBytes, whole->stream()};
 }
 
 COURSE_INLINE DeviceTensor Lesson::output(const std::string& name, cudnnDataType_t type,
@@ -68,12 +62,9 @@ COURSE_INLINE void Lesson::replay(cudnnBackendDescriptor_t plan, cudnnBackendDes
 
 COURSE_INLINE void Lesson::checkGuards() const {
   if (gpu_.present()) COURSE_CHECK(cudaStreamSynchronize(gpu_.stream()));
-  const std::vector<std::byte> intact(kGuardBytes, Buffer::kNanByte);
   for (const auto& whole : liveBuffers()) {
-    for (const int64_t guard : {int64_t{0}, whole->bytes() - kGuardBytes}) {
-      if (whole->read(guard, kGuardBytes) == intact) continue;
+    if (!guardsIntact(*whole))
       throw std::runtime_error("something wrote outside the buffer of " + whole->name());
-    }
   }
 }
 

@@ -68,10 +68,6 @@ class Lesson {
   std::pair<Verdict, std::string> finish() const;
 
  private:
-  static constexpr int64_t kGuardBytes = 4096;
-
-  static Buffer betweenGuards(const std::shared_ptr<Buffer>& whole);
-
   // With their guards.
   std::vector<std::shared_ptr<Buffer>> liveBuffers() const;
 

@@ -9,7 +9,12 @@ namespace course {
 
 COURSE_INLINE void run(const Lesson& lesson, const Steps& steps) {
   for (const Step& step : steps) {
-    for (const Step::Operand& output : step.outputs()) output.tensor.fillWithNan();
+    for (const Step::Operand& output : step.outputs()) {
+      const auto isSame = [&](const Step::Operand& input) {
+        return input.tensor.data() == output.tensor.data();
+      };
+      if (std::ranges::none_of(step.inputs(), isSame)) output.tensor.fillWithNan();
+    }
     step.launch();
     lesson.checkGuards();
   }

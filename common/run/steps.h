@@ -6,7 +6,7 @@
 
 namespace course {
 
-// Starts from outputs full of NaN, and waits for the end: this is what to check.
+// Starts from outputs full of NaN, unless they are read too, and waits for the end.
 void run(const Lesson& lesson, const Steps& steps);
 
 // Of the steps together. If any was tuned, it also records "<label>, untuned" for `make bench`.

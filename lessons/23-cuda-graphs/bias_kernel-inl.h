@@ -27,15 +27,20 @@ static __global__ void addEach(Add add) {
 
 }  // namespace bias_kernel
 
-COURSE_INLINE void launchBias(const Target& target, const DeviceTensor& x, const DeviceTensor& bias,
-                              const DeviceTensor& y) {
+COURSE_INLINE Kernel biasKernel(const DeviceTensor& x, const DeviceTensor& bias,
+                                const DeviceTensor& y) {
   const auto halves = [](const DeviceTensor& each) { return static_cast<__half*>(each.data()); };
   const bias_kernel::Add add = {halves(x), halves(bias), halves(y), int(elementCount(y.dims())),
                                 int(y.dims()[1])};
 
   // On the handle's stream: a kernel sent anywhere else would be left out of the capture.
-  if (target.isGpu()) return launchThreads(target.stream(), add.count, bias_kernel::addEach, add);
-  for (int i = 0; i < add.count; ++i) add(i);
+  const auto onGpu = [add](cudaStream_t stream) {
+    launchThreads(stream, add.count, bias_kernel::addEach, add);
+  };
+  const auto onHost = [add] {
+    for (int i = 0; i < add.count; ++i) add(i);
+  };
+  return {onGpu, onHost};
 }
 
 }  // namespace course

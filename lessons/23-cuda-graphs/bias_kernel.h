@@ -1,13 +1,12 @@
 // The one step of the block that is a kernel of our own.
 #pragma once
 
-#include "../../common/cudnn/device_tensor.h"
+#include "../../common/cudnn/step.h"
 
 namespace course {
 
-// y = x + bias, in fp16 NHWC. For a profile, the same arithmetic runs in a loop on the host.
-void launchBias(const Target& target, const DeviceTensor& x, const DeviceTensor& bias,
-                const DeviceTensor& y);
+// y = x + bias, in fp16 NHWC. Its twin does the same arithmetic in a loop on the host.
+Kernel biasKernel(const DeviceTensor& x, const DeviceTensor& bias, const DeviceTensor& y);
 
 }  // namespace course
 

@@ -122,9 +122,7 @@ Steps stepsOf(const Block& block) {
   const Descriptor sum = convolution.writes('y', block.sum);
   convolution.add(convolutionForward(convolutionMath(block.shape), x, w, sum));
 
-  const auto kernel = [block](const Target& target) {
-    launchBias(target, block.sum, block.b, block.biased);
-  };
+  const Kernel kernel = biasKernel(block.sum, block.b, block.biased);
   const Step bias("bias", kernel, {block.sum, block.b}, {block.biased});
 
   Step activation("ReLU");

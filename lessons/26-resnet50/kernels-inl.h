@@ -110,14 +110,13 @@ __global__ void eachThread(Body body, int threads) {
 template <class Body>
 Step kernelStep(const std::string& name, const Body& body, int threads, const DeviceTensor& x,
                 const DeviceTensor& y) {
-  const auto launch = [body, threads](const Target& target) {
-    if (target.isGpu()) {
-      launchThreads(target.stream(), threads, eachThread<Body>, body, threads);
-    } else {
-      for (int i = 0; i < threads; ++i) body(i);
-    }
+  const auto onGpu = [body, threads](cudaStream_t stream) {
+    launchThreads(stream, threads, eachThread<Body>, body, threads);
   };
-  return {name, launch, {x}, {y}};
+  const auto onHost = [body, threads] {
+    for (int i = 0; i < threads; ++i) body(i);
+  };
+  return {name, {onGpu, onHost}, {x}, {y}};
 }
 
 template <class Body>

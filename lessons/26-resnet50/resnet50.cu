@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "../../common/cases/kept_plans.h"
 #include "../../common/cudnn/layers.h"
 #include "../../common/cudnn/network.h"
 #include "../../common/run/dump_attributes.h"
@@ -129,14 +130,6 @@ NetworkOptions tuningOptions(const Target& target, PlanCache& cache, MemoryWatch
   // A rehearsal runs each step as soon as it has a plan, so that the next is tuned on its real
   // input: on NaN no plan could be told from a wrong one, and zeros run faster than data.
   return {.planning = planning, .cache = &cache, .rehearse = target.isGpu()};
-}
-
-// With no GPU nothing is tuned, so nothing is worth keeping on disk.
-PlanCache openCache(const Target& target, bool cold) {
-  const fs::path folder = target.isGpu() ? programFolder() / "resnet50-plans" : fs::path();
-  if (cold && target.isGpu()) fs::remove_all(folder);
-  const auto warn = [](const std::string& text) { std::printf("warning: %s\n", text.c_str()); };
-  return {target, 256, folder, warn};
 }
 
 // ---- Its checks ----
@@ -331,7 +324,7 @@ void walk(Lesson& lesson, const Options& options) {
   appendMergedWeights(model, layers);
   MemoryWatch memory(lesson.gpu());  // before cuDNN has a handle
   const Target& target = lesson.target();
-  PlanCache cache = openCache(target, options.cold);
+  PlanCache cache = keptPlans(target, "resnet50-plans", options.cold);
   const NetworkOptions usual = tuningOptions(target, cache, memory);
 
   // 1. Tensors: one buffer of weights, and eight of activations that all layers share.

@@ -74,14 +74,12 @@ COURSE_INLINE Step crossEntropy(const DeviceTensor& logits, int64_t vocabulary, 
 }
 
 COURSE_INLINE Step setToZero(const DeviceTensor& tensor) {
-  const auto clear = [tensor](const Target& target) {
-    if (target.isGpu()) {
-      COURSE_CHECK(cudaMemsetAsync(tensor.data(), 0, size_t(tensor.bytes()), target.stream()));
-    } else {
-      std::memset(tensor.data(), 0, size_t(tensor.bytes()));
-    }
+  const auto bytes = size_t(tensor.bytes());
+  const auto onGpu = [=](cudaStream_t stream) {
+    COURSE_CHECK(cudaMemsetAsync(tensor.data(), 0, bytes, stream));
   };
-  return {"set to zero", clear, {}, {tensor}};
+  const auto onHost = [=] { std::memset(tensor.data(), 0, bytes); };
+  return {"set to zero", {onGpu, onHost}, {}, {tensor}};
 }
 
 // ---- Bias gradients. Two kernels and no atomics, so the order of the sum is fixed ----
@@ -137,10 +135,8 @@ Step columnSums(const std::string& name, const DeviceTensor& dy, const DeviceTen
   const SumSlab<kAdds> first = {elementsOf(dy), elementsOf(addend), elementsOf<Eight>(partial),
                                 int(rowsOf(dy)), eights};
   const SumSlabs second = {first.partial, elementsOf(dBias), slabs, eights};
-  const auto both = [=](const Target& target) {
-    launchTeams(target, slabs, eights, first);
-    launchTeams(target, eights, std::min(slabs, 256), second);
-  };
+  const Kernel both =
+      inTurn(inTeams(slabs, eights, first), inTeams(eights, std::min(slabs, 256), second));
   if (kAdds) return {name, both, {dy, addend}, {dy, dBias}};
   return {name, both, {dy}, {dBias}};
 }
@@ -216,10 +212,8 @@ COURSE_INLINE Step embeddingGradient(const Batch& batch, const DeviceTensor& str
                                         places,
                                         length,
                                         eights};
-  const auto both = [=](const Target& target) {
-    launchTeams(target, places, eights, ofTokens);
-    launchTeams(target, length, eights, ofPositions);
-  };
+  const Kernel both =
+      inTurn(inTeams(places, eights, ofTokens), inTeams(length, eights, ofPositions));
   return {"embeddings' gradients", both, {stream, branch, stream, branch}};  // each reads both
 }
 

@@ -119,10 +119,7 @@ COURSE_INLINE Step Optimizer::addUp(const DeviceTensor& losses, const Weights& g
                             int(shape_.parameters() / 8)};
   const SumTotals second = {elementsOf<float>(losses), first.partial, elementsOf<Totals>(totals_),
                             int(elementCount(losses.dims()))};
-  const auto both = [=](const Target& target) {
-    launchTeams(target, kNormTeams, 256, first);
-    launchTeams(target, 1, kLargestTeam, second);
-  };
+  const Kernel both = inTurn(inTeams(kNormTeams, 256, first), inTeams(1, kLargestTeam, second));
   return {"loss and norm", both, {gradients.flat, losses}, {totals_}};
 }
 

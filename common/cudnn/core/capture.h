@@ -15,6 +15,14 @@ using Launch = std::function<void()>;
 using OwnedGraph = std::unique_ptr<CUgraph_st, Release<cudaGraphDestroy>>;
 using GraphInstance = std::unique_ptr<CUgraphExec_st, Release<cudaGraphExecDestroy>>;
 
+// Not the null stream, nor one that is being captured already.
+inline bool canCapture(cudaStream_t stream) {
+  if (stream == nullptr || stream == cudaStreamLegacy) return false;
+  cudaStreamCaptureStatus status{};
+  COURSE_CHECK(cudaStreamIsCapturing(stream, &status));
+  return status == cudaStreamCaptureStatusNone;
+}
+
 // Records what `enqueue` sends to the stream, and runs none of it. Call `enqueue` once before: a
 // first execution may load code or allocate, which a capture may refuse.
 inline OwnedGraph captureGraph(cudaStream_t stream, const Launch& enqueue) {
