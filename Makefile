@@ -8,12 +8,13 @@ SETTINGS := LESSON ARGS GPU PROGRAM NVCC CUDNN_HOME PYTHON
 $(foreach name,$(SETTINGS),$(eval export COURSE_$(name) := $$(value $(name))))
 unexport $(SETTINGS)
 export COURSE_GOAL = $@
+export COURSE_CALLER := $(value PWD)
 export COURSE_TYPED := $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
 
 MAIN = @"$${COURSE_PYTHON:-python3}" scripts/main.py
 COMMANDS := help run test list all trace exercise challenge hint progress standalone evidence \
-            reproduce sanitize bench explain pytorch frontend cards versions mutate conform \
-            pages docs dist lint clean
+            reproduce sanitize bench explain check pytorch frontend cards versions mutate \
+            conform pages docs dist lint clean
 
 MAKEFLAGS += --no-print-directory --no-builtin-rules
 .NOTPARALLEL:

@@ -31,11 +31,13 @@ def main() -> int:
     command = COMMANDS[goal]
     variables.refuse_unused(typed_goal, command, names_a_lesson=goal != typed_goal)
     args, gpu, program = map(variables.value_of, ("ARGS", "GPU", "PROGRAM"))
-    request = Request.parse(lesson, args, gpu, program)
+    request = Request.parse(lesson, args, gpu, program, variables.folder_for(goal))
     if request.program and goal == "trace" and gpu.strip():
         raise Invalid("PROGRAM: it does not go with GPU, since it runs as it is")
     if request.program and goal == "explain" and request.program.suffix.lower() != ".py":
         raise Invalid("PROGRAM: make explain takes a Python file; of another program, give its log")
+    if goal == "check" and not request.program and not request.has("--record"):
+        raise Invalid("make check needs PROGRAM=, an executable or a Python file")
     command.admit(goal, request)
     runs_lesson = goal == "standalone" and request.has("--raw")
     install.ensure(BUILD if runs_lesson else command.needs)

@@ -16,7 +16,7 @@
 #include <string>
 #include <string_view>
 
-#include "../scripts/preloading.h"
+#include "../scripts/recorder/preloading.h"
 
 #define IN_CUDNN(function) reinterpret_cast<decltype(&function)>(functionInCudnn(#function))
 

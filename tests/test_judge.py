@@ -7,6 +7,7 @@ import torch
 
 from course.conform import families
 from course.judging import runner
+from course.judging.judge import Judge
 from course.judging.trial import Trial
 from explaining import described
 from replayed_gpu import PLAIN_ENGINE, ReplayedGpu
@@ -106,3 +107,49 @@ def test_a_hang_costs_one_graph_unless_a_new_process_hangs(tmp_path, monkeypatch
         with pytest.raises(error, match="hung"):
             requests[verb]()
         assert server.faults() == []
+
+
+def attention_on(change, problem="attention --q 1,2,40,16 --bias 1,1,40,40"):
+    """A judge of a program's own data, and the results that only rounding has moved."""
+    graph = described(problem).graph
+    draws = torch.Generator().manual_seed(0)
+    inputs = {
+        each.uid: change(each.name, torch.randn(each.dims, generator=draws)).half().double()
+        for each in graph.inputs
+    }
+    judge = Judge(graph, lambda spec: inputs[spec.uid], {}, uneven=True)
+    return judge, {uid: values.half().double() for uid, values in judge.exact.items()}
+
+
+def with_a_huge_row(name, values):
+    values[..., 3, :] *= 1000 if name == "v" else 1
+    return values
+
+
+def with_a_mask(name, values):
+    return torch.full_like(values, -10000).triu(1) if name == "bias" else values
+
+
+@pytest.mark.parametrize("change", [with_a_huge_row, with_a_mask])
+def test_on_uneven_data_rounding_is_right_and_a_shift_is_wrong(change):
+    judge, results = attention_on(change)
+    assert judge.compare(results, PLAIN_ENGINE).misses == []
+    shifted = {uid: values.roll(1, -1) for uid, values in results.items()}
+    assert judge.compare(shifted, PLAIN_ENGINE).misses
+
+
+def test_a_mask_does_not_hide_an_error_of_a_tenth():
+    judge, results = attention_on(with_a_mask)
+    assert judge.compare({uid: y + 0.1 for uid, y in results.items()}, PLAIN_ENGINE).misses
+
+
+def test_a_nan_in_the_inputs_excuses_only_what_it_reaches():
+    def with_a_nan(name, values):
+        values[0, 0, 5, 0] = torch.nan if name == "q" else 0
+        return values
+
+    judge, results = attention_on(with_a_nan)
+    assert judge.compare(results, PLAIN_ENGINE).misses == []
+    max(results.values(), key=torch.numel)[0, 0, 6, 0] = torch.nan
+    (miss,) = judge.compare(results, PLAIN_ENGINE).misses
+    assert (miss.count, miss.first) == (1, (0, 0, 6, 0))

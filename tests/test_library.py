@@ -9,7 +9,7 @@ import pytest
 from course import paths
 from course.goals import dist
 from course.tools import compiler, toolchain
-from support import HAS_GPU, git, make
+from support import HAS_GPU, git, make, make_environment
 
 pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
 LIBRARY = paths.ROOT / "common/cudnn"
@@ -52,6 +52,16 @@ def test_the_example_runs_with_a_copy_of_the_folder_from_the_tarball(release):
     shutil.rmtree(release)
     assert "libcudnn.so.9" in configure(engine)
     assert_builds_and_runs(engine)
+
+    ctest = ["ctest", "--verbose"]
+    options = {"cwd": engine / "build", "env": make_environment()}
+    alone = subprocess.run(ctest, capture_output=True, text=True, **options)
+    assert alone.returncode != 0
+    assert "-DCUDNN_COURSE_HOME=" in alone.stdout
+    configure(engine, f"-DCUDNN_COURSE_HOME={paths.ROOT}")
+    checked = succeeds(*ctest, **options)
+    assert "ran: right" in checked
+    assert f"VERDICT: {'PASS' if HAS_GPU else 'PLANNED'} engine" in checked
 
 
 def test_the_released_example_still_runs(tmp_path):

@@ -37,6 +37,7 @@ MAY_IMPORT = {
     "judging": ["graphs", "replay"],
     "conform": ["judging", "graphs", "transcripts", "replay", "tools"],
     "explain": ["judging", "graphs", "pages", "replay", "running", "tools"],
+    "checking": ["explain", "judging", "graphs", "replay", "running", "tools"],
     "pages": [
         *("bench", "conform", "judging", "mutation", "practice", "transcripts", "replay"),
         *("running", "tools"),

@@ -1,4 +1,5 @@
 # Defines cudnn_course::cudnn: these headers, cuDNN, the CUDA runtime and the stand-in driver.
+# Also the function cudnn_course_add_check.
 if(TARGET cudnn_course::cudnn)
   return()
 endif()
@@ -85,6 +86,41 @@ function(cudnn_course_add_target headers)
   cudnn_course_add_install(cuda_runtime.h libcudart.so.1[0-9] "${toolkits};${cuda_wheels};/usr"
                            "Name a toolkit with CUDAToolkit_ROOT.")
   cudnn_course_add_stand_in("${cudnn_course_include}/cuda.h" "${own}/stand-in")
+endfunction()
+
+get_filename_component(cudnn_course_checkout "${CMAKE_CURRENT_LIST_DIR}/../.." ABSOLUTE)
+set(CUDNN_COURSE_HOME "${cudnn_course_checkout}" CACHE PATH "The whole course, for `make check`")
+
+# cudnn_course_add_check(NAME test [GPU profile] [WORKING_DIRECTORY folder] COMMAND target args...)
+# A CTest test that runs the program under `make check`. It needs no GPU.
+function(cudnn_course_add_check)
+  cmake_parse_arguments(PARSE_ARGV 0 test "" "NAME;GPU;WORKING_DIRECTORY" "COMMAND")
+  if(NOT test_NAME OR "${test_COMMAND}" STREQUAL "" OR test_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "cudnn_course_add_check takes NAME, COMMAND, GPU and WORKING_DIRECTORY")
+  endif()
+  if(NOT EXISTS "${CUDNN_COURSE_HOME}/scripts/course/checking")
+    # The build needs only the headers, so it is the test that fails.
+    add_test(NAME "${test_NAME}" COMMAND "${CMAKE_COMMAND}" -E echo
+             "make check needs the whole course: name its folder with -DCUDNN_COURSE_HOME=")
+    set_tests_properties("${test_NAME}" PROPERTIES FAIL_REGULAR_EXPRESSION "needs")
+    return()
+  endif()
+
+  list(POP_FRONT test_COMMAND program)
+  if(TARGET "${program}")
+    set(program "$<TARGET_FILE:${program}>")
+  endif()
+  set(words "--")
+  foreach(word IN LISTS test_COMMAND)  # quoted as for a shell
+    string(REPLACE "'" "'\\''" word "${word}")
+    string(APPEND words " '${word}'")
+  endforeach()
+  get_filename_component(folder "${test_WORKING_DIRECTORY}" ABSOLUTE
+                         BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")
+  add_test(NAME "${test_NAME}" COMMAND make -sC "${CUDNN_COURSE_HOME}" check "PROGRAM=${program}"
+           "GPU=${test_GPU}" "ARGS=${words}")
+  set_tests_properties("${test_NAME}" PROPERTIES ENVIRONMENT "PWD=${folder}"
+                       SKIP_REGULAR_EXPRESSION "VERDICT: SKIP[^\n]*\n$")
 endfunction()
 
 cudnn_course_add_target("${CMAKE_CURRENT_LIST_DIR}")

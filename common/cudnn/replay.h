@@ -8,7 +8,7 @@
 
 namespace course {
 
-// Defined in scripts/recorder.cpp. It returns why the replay failed, or "".
+// Defined in scripts/recorder/recorder.cpp. It returns why the replay failed, or "".
 using Replay = const char*(void* plan, void* pack, const int64_t* ranges, int64_t count);
 
 inline Replay* findReplay() {

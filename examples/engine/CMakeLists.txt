@@ -16,3 +16,6 @@ endif()
 add_executable(engine main.cpp)
 target_link_libraries(engine PRIVATE cudnn_course::cudnn)
 target_compile_definitions(engine PRIVATE COURSE_NO_SHORT_CHECK)
+
+enable_testing()
+cudnn_course_add_check(NAME numbers COMMAND engine)

@@ -1,4 +1,4 @@
-// engine           runs the layer on the GPU, and checks it
+// engine           runs the model, and tests its numbers: on the GPU, or under `make check`
 // engine PROFILE   only plans it, for the card that the file describes
 
 #include <cmath>
@@ -12,15 +12,6 @@
 namespace {
 
 const course::ConvolutionShape kShape = {.x = {2, 32, 16, 16}, .w = {32, 32, 3, 3}};
-
-using Stream = std::unique_ptr<CUstream_st, course::Release<cudaStreamDestroy>>;
-
-// The null stream cannot be captured in a CUDA graph.
-Stream newStream() {
-  cudaStream_t created = nullptr;
-  COURSE_CHECK(cudaStreamCreate(&created));
-  return Stream(created);
-}
 
 bool runsRight(const Model& model, course::Network& network) {
   model.x.write(course::Array(kShape.x, 1));
@@ -44,15 +35,14 @@ std::string profileIn(const char* path) {
 
 int main(int argc, char** argv) {
   try {
-    const Stream stream = argc > 1 ? nullptr : newStream();
-    const course::Target target(stream.get(), argc > 1 ? profileIn(argv[1]) : "");
+    const auto target = course::Target::withOwnStream(argc > 1 ? profileIn(argv[1]) : "");
     const Model model(target, kShape);
     course::Network network(target, layersOf(model));
     for (const course::Step& step : network.steps()) {
       std::cout << "planned: engine " << step.engine()
                 << (step.plan().config.compiles() ? ", compiled at run time\n" : "\n");
     }
-    if (!target.isGpu()) return 0;
+    if (argc > 1) return 0;
     const bool right = runsRight(model, network);
     std::cout << (right ? "ran: right\n" : "ran: WRONG\n");
     return right ? 0 : 1;

@@ -3,10 +3,9 @@
 import time
 from typing import Any
 
-from course.explain import limits
 from course.explain.asking import Answer, Asker
 from course.graphs.form import Graph
-from course.judging import inputs, runner
+from course.judging import inputs, limits, runner
 from course.judging.runner import Failed, Refused, Runner
 from course.judging.trial import Outcome, Trial
 from course.verdict import CourseError

@@ -15,6 +15,7 @@ from course.graphs.kinds import TENSOR
 from course.running.calls import ENUMS, Descriptor
 
 TEMPLATE = Path(__file__).with_name("program.cu.in")
+PRELUDE = Path(__file__).with_name("prelude.cu.in")
 CPP_TYPES = ENUMS | {
     TENSOR: "Descriptor",
     "BOOLEAN": "bool",
@@ -40,7 +41,7 @@ def _identifiers(made: list[Descriptor]) -> dict[Descriptor, str]:
     return names
 
 
-def _number(value: float) -> str:
+def number_literal(value: float) -> str:
     if math.isnan(value):
         return "NAN"
     return repr(value).replace("inf", "INFINITY")
@@ -54,7 +55,7 @@ def _literal(value: Any, tag: str, names: dict[Descriptor, str]) -> str:
     if tag == "BOOLEAN":
         return "true" if value else "false"
     if tag in ("FLOAT", "DOUBLE"):
-        return _number(float(value))
+        return number_literal(float(value))
     return str(value if tag in ENUMS else int(value))
 
 
@@ -84,26 +85,37 @@ def _storage(tensor: Tensor, name: str, zero: bool) -> str:
     if tensor.by_value and tensor.value is None:
         return f"{cpp} {name}(1.0);  // its real value was not in the text"
     if tensor.by_value:
-        return f"{cpp} {name}({_number(float(tensor.value or 0))});"
+        return f"{cpp} {name}({number_literal(float(tensor.value or 0))});"
     # Whole numbers are often lengths or page numbers, for which 1 is safe.
     values = "0, 0" if zero else "1, 0" if "int" in cpp else "-1, 2"
     return f"void* {name} = filled<{cpp}>({tensor.span}, {values});"
 
 
-def _indented(lines: Iterator[str] | list[str]) -> str:
+def indented(lines: Iterator[str] | list[str]) -> str:
     return "\n".join(f"  {line}".rstrip() for line in lines)
 
 
 def _blocks(made: list[Descriptor], names: dict[Descriptor, str]) -> str:
-    return "\n\n".join(_indented(_calls(each, names)) for each in made)
+    return "\n\n".join(indented(_calls(each, names)) for each in made)
+
+
+def description_of(graph: Graph, title: str) -> tuple[dict[str, str], dict[int, str]]:
+    """What a template needs for steps 1 and 2, and the tensors' identifiers by their UIDs."""
+    made = descriptors.of(graph)
+    names = _identifiers(made)
+    tensors = [each for each in made if each.kind == "TENSOR"]
+    parts = {
+        "title": re.sub(r"[^\w ,.:=+×-]", " ", title),
+        "prelude": paths.read_text(PRELUDE),
+        "tensors": _blocks(tensors, names),
+        "operations": _blocks([each for each in made if each.kind != "TENSOR"], names),
+    }
+    return parts, {each.attributes["TENSOR_UNIQUE_ID"][0]: names[each] for each in tensors}
 
 
 def text_of(graph: Graph, title: str, objections: Objections) -> str:
     policy = objections.policy
-    made = descriptors.of(graph)
-    names = _identifiers(made)
-    tensors = [each for each in made if each.kind == "TENSOR"]
-    by_uid = {each.attributes["TENSOR_UNIQUE_ID"][0]: names[each] for each in tensors}
+    description, by_uid = description_of(graph, title)
     data = {uid: name.replace("tensor", "data", 1) for uid, name in by_uid.items()}
     bound = [each for each in graph.tensors if not each.virtual]
     outputs = {each.uid: each for each in graph.outputs}
@@ -113,19 +125,17 @@ def text_of(graph: Graph, title: str, objections: Objections) -> str:
         for uid, y in outputs.items()
     ]
     return string.Template(paths.read_text(TEMPLATE)).substitute(
-        title=re.sub(r"[^\w ,.:=+×-]", " ", title),
+        description,
         deterministic=str(policy.deterministic).lower(),
         tf32=str(policy.tf32).lower(),
         known_faults=str(policy.known_faults).lower(),
         workspace="INT64_MAX" if policy.workspace == 2**63 - 1 else policy.workspace,
         modes=", ".join(f"CUDNN_HEUR_MODE_{each}" for each in policy.modes),
-        graph_objections=_indented([*objections.to_graph(), "return nullptr;"]),
-        engine_objections=_indented([*objections.to_engine(), "return nullptr;"]),
-        tensors=_blocks(tensors, names),
-        operations=_blocks([each for each in made if each.kind != "TENSOR"], names),
-        memory=_indented([_storage(each, data[each.uid], each.uid in zeros) for each in bound]),
+        graph_objections=indented([*objections.to_graph(), "return nullptr;"]),
+        engine_objections=indented([*objections.to_engine(), "return nullptr;"]),
+        memory=indented([_storage(each, data[each.uid], each.uid in zeros) for each in bound]),
         count=len(bound),
         uids=", ".join(str(each.uid) for each in bound),
         addresses=", ".join("&" * each.by_value + data[each.uid] for each in bound),
-        results=_indented(results),
+        results=indented(results),
     )

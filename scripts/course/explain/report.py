@@ -30,7 +30,7 @@ def plain(text: str) -> str:
     return "".join(each if each.isprintable() else " " for each in text)
 
 
-def _summary(graph: Graph) -> str:
+def summary_of(graph: Graph) -> str:
     words, count = likeness.of(graph).words, len(graph.operations)
     if words[0] == "attention":
         direction = "backward" if "--backward" in words else "forward"
@@ -63,7 +63,7 @@ class Row:
         if command := self.worst["command"]:
             return re.sub(r"^make explain ARGS=.| --gpu .*|.$", "", command)
         if self.finding.graph:
-            return _summary(self.finding.graph)
+            return summary_of(self.finding.graph)
         return " ".join(self.finding.words) or f"a problem in {self.finding.source}"
 
     def as_json(self) -> dict[str, Any]:

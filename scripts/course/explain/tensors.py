@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from course.explain import limits
 from course.explain.asking import Answer, Asker
 from course.explain.tensor_files import Folder
 from course.graphs import descriptors
 from course.graphs.form import Graph, Tensor, unknown
 from course.graphs.recorded import Typed
+from course.judging import limits
 from course.replay import graph as replay
 from course.replay import storage
 from course.verdict import CourseError, ToolLimit

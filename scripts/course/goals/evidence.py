@@ -3,7 +3,7 @@
 import shlex
 from functools import partial
 
-from course.goals import bridges
+from course.goals import bridges, check_examples
 from course.goals.request import Request
 from course.lessons import Lesson
 from course.running import runner
@@ -19,7 +19,7 @@ def record(lesson: Lesson, name: str, args: list[str]) -> bool:
 
 
 def jobs_of(request: Request) -> list[Job]:
-    """Without LESSON, the scripts of `make pytorch` and `make frontend` too."""
+    """Without LESSON, those of `make pytorch`, `make frontend` and `make check` too."""
     jobs = [
         Job(name, lesson, partial(recording.is_current, name), partial(record, lesson, name, args))
         for lesson in request.lessons
@@ -33,6 +33,7 @@ def jobs_of(request: Request) -> list[Job]:
             Job(name, None, partial(recording.is_current, name), partial(bridges.record, name))
             for name in transcript.SCRIPTS
         ]
+        jobs += check_examples.jobs()
     return jobs
 
 

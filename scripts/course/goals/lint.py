@@ -29,7 +29,7 @@ def _tidy_commands(request: Request) -> list[list[str]]:
     alone = [lesson.source for lesson in request.lessons]
     own = {lesson.name: sorted(lesson.folder.glob("*-inl.h")) for lesson in request.lessons}
     if not request.named:
-        alone += _files("scripts/*.cpp", "tests/**/*.cpp", "examples/*/*.cpp")
+        alone += _files("scripts/*/*.cpp", "tests/**/*.cpp", "examples/*/*.cpp")
     return [
         tidy.command(tidy.joined_headers("definitions", _files("common/**/*-inl.h"))),
         *(
@@ -62,7 +62,12 @@ def main(request: Request) -> int:
         ["clang-format", "--dry-run", "-Werror", *map(paths.shown, cpp)],
         [*python, "ruff", "check", "."],
         [*python, "ruff", "format", "--check", "."],
-        [*python, "mypy", "scripts", *map(paths.shown, _files("lessons/*/*.py"))],
+        [
+            *python,
+            "mypy",
+            "scripts",
+            *map(paths.shown, _files("lessons/*/*.py", "examples/*/*.py")),
+        ],
     ]
     with ThreadPoolExecutor(build.cores()) as pool:
         failures = list(pool.map(_passes, checks)).count(False)

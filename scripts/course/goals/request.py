@@ -22,10 +22,14 @@ class Request:
     program: Path | None = None
 
     @staticmethod
-    def parse(lesson: str, args: str | None, gpu: str | None, program: str = "") -> "Request":
+    def parse(
+        lesson: str, args: str | None, gpu: str | None, program: str = "", folder: Path = Path()
+    ) -> "Request":
+        """A relative PROGRAM starts from `folder`."""
         file = Path(program.strip()) if program.strip() else None
         if file and file.parts[:1] == ("~",):
             file = file.expanduser()
+        file = file and folder / file
         if file and lesson.strip():
             raise Invalid("PROGRAM: it does not go with LESSON")
         runnable = file and (file.suffix.lower() == ".py" or os.access(file, os.X_OK))

@@ -31,7 +31,7 @@ class Command:
 
 
 BUILD = ("pytorch", "nvcc", "cudnn")
-TEST = (*BUILD, "charts", "tests")
+TEST = (*BUILD, "processes", "charts", "tests")
 # mypy reads all that the source imports.
 LINT = (*TEST, "pictures", "hub", "checkpoints", "gpt2", "lint")
 
@@ -86,6 +86,13 @@ COMMANDS = {
         "explain.main",
         "say why cuDNN takes or refuses ARGS or PROGRAM",
         BUILD,
+        True,
+        variables=("GPU", "PROGRAM"),
+    ),
+    "check": Command(
+        "check.main",
+        "run PROGRAM, and check each cuDNN graph that it executes",
+        (*BUILD, "processes"),
         True,
         variables=("GPU", "PROGRAM"),
     ),

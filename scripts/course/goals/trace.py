@@ -37,7 +37,9 @@ def _attribute_arguments(record: Record, call: Call) -> str:
 
 def describe(record: Record, call: Call) -> str:
     name: str = call["call"]
-    if "plan" in call:
+    if "legacy" in call:
+        text = f"{name}(...)"
+    elif "plan" in call:
         both = f"{record.at(call['plan']).name}, {record.at(call['pack']).name}"
         if name == "replay":
             return f"// no GPU: cudnnBackendExecute(handle, {both}) would come here"

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+from pathlib import Path
 
 from course.goals.table import Command
 from course.verdict import Invalid
@@ -12,6 +13,11 @@ KNOWN = ("LESSON", "ARGS", "GPU", "PROGRAM", *TOOLS, "PYTHON")
 
 def value_of(name: str) -> str:
     return os.environ.get(f"COURSE_{name}", "")
+
+
+def folder_for(goal: str) -> Path:
+    """`make -C course check` runs PROGRAM where it was typed. Other goals stay in the course."""
+    return Path(value_of("CALLER") if goal == "check" else "")
 
 
 def refuse_unused(goal: str, command: Command, names_a_lesson: bool) -> None:

@@ -5,7 +5,7 @@ import struct
 from typing import Any
 
 from course.graphs.form import Graph, Operation, Tensor, unknown
-from course.graphs.kinds import KINDS, TENSOR
+from course.graphs.kinds import KINDS, PER_AXIS, TENSOR
 from course.running.calls import ENUMS, FORMATS, Descriptor, enum_values
 
 
@@ -106,10 +106,10 @@ def _recorded_tensor(recorded: Descriptor) -> Tensor:
     return tensor
 
 
-def _recorded_value(tag: str, values: list[Any]) -> Any:
+def _recorded_value(key: str, tag: str, values: list[Any]) -> Any:
     if tag == TENSOR:
         return _recorded_tensor(values[0])
-    return tuple(values) if len(values) > 1 or tag == "FRACTION" else values[0]
+    return tuple(values) if key in PER_AXIS else values[0]
 
 
 def _recorded_operation(recorded: Descriptor) -> Operation:
@@ -120,7 +120,7 @@ def _recorded_operation(recorded: Descriptor) -> Operation:
     if kind.math:
         left |= left.pop(f"OPERATION_{kind.prefix}_{kind.math_link}")[0].attributes
     fields = {
-        key: _recorded_value(field.tag, left.pop(kind.attribute(field)))
+        key: _recorded_value(key, field.tag, left.pop(kind.attribute(field)))
         for key, field in kind.fields.items()
         if kind.attribute(field) in left
     }

@@ -155,6 +155,14 @@ class Graph:
     def scalars(self) -> list[Tensor]:
         return [each for each in self.tensors if each.by_value]
 
+    @property
+    def factors(self) -> list[Tensor]:
+        """What its convolutions, matmuls and attention multiply."""
+        keys = ("X", "W", "dY", "matA", "matB", "token", "weight", "Q", "K", "V")
+        starts = ("CONVOLUTION", "MATMUL", "MOE", "SDPA")
+        products = [each for each in self.operations if each.kind.startswith(starts)]
+        return [each[key] for each in products for key in keys if key in each.fields]
+
     def of_kind(self, start: str) -> list[Operation]:
         return [each for each in self.operations if each.kind.startswith(start)]
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 TENSOR = "BACKEND_DESCRIPTOR"
+PER_AXIS = ("pad_lower", "pad_upper", "stride", "dilation", "windowDim", "prePad", "postPad")
 
 
 @dataclass(frozen=True)

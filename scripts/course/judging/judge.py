@@ -2,14 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
 
 from course.graphs import descriptors, likeness
-from course.graphs.form import Graph, Operation, Tensor, listed
+from course.graphs.form import Graph, Tensor, listed
 from course.judging.memory import spec_of
+from course.judging.noise import EXACT_MODES, FP32, NOISE, Noise, typical
 from course.judging.runner import Config
 from course.replay import graph as replay
 from course.replay import storage
@@ -18,12 +19,9 @@ from course.verdict import ToolLimit
 
 Values = dict[int, torch.Tensor]  # by UID
 
-NOISE = 8  # in units of the roundoff
-FP32, FP16, BF16 = 2.0**-17, 2.0**-11, 2.0**-8  # fp32's allows for a long sum
+FP16, BF16 = 2.0**-11, 2.0**-8
 EPSILON = 2.0**-23
-# Pointwise modes that no engine approximates.
-EXACT_MODES = ("", "ADD", "SUB", "MUL", "MAX", "MIN", "NEG", "ABS", "IDENTITY", "RELU_FWD")
-PERIODIC = ("SIN", "COS", "TAN")
+USUAL_ROUNDS, MOST_ROUNDS = 5, 13  # see Judge._replays_of_round
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,20 @@ class Miss:
             f"{self.count} of {math.prod(self.tensor.dims)} elements of {self.tensor.label} are "
             f"wrong or unwritten; the first, at [{listed(self.first)}], is {self.found!r} and "
             f"should be {self.expected!r}"
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    misses: list[Miss]
+    tolerances: Values  # infinite where only NaN is wrong, and NaN where nothing is
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Few draws of noise can all miss an element, but not many elements, nor make a NaN."""
+        return all(
+            math.isfinite(each.found) and each.count <= 1 + math.prod(each.tensor.dims) // 100
+            for each in self.misses
         )
 
 
@@ -60,38 +72,54 @@ def roundoff_of(graph: Graph, config: Config) -> float:
     return FP32 if _sums_in_fp32(graph, config) else FP16
 
 
-def _typical(values: torch.Tensor) -> torch.Tensor:
-    """The root mean square, without zeros, and without the few values that a pole makes huge."""
-    sizes = values.abs().nan_to_num(0, 0)
-    sizes = sizes[sizes > 0]
-    if not len(sizes):
-        return sizes.sum()
-    return (
-        sizes.clamp(max=sizes.kthvalue(math.ceil(0.95 * len(sizes))).values).square().mean().sqrt()
-    )
+def has_derived_bound(graph: Graph, config: Config) -> bool:
+    """A lone dot product has one: docs/tolerances/README.md."""
+    operation, *others = graph.operations
+    types = {each.type for each in graph.tensors}
+    usual = types <= {"CUDNN_DATA_FLOAT", "CUDNN_DATA_HALF", "CUDNN_DATA_BFLOAT16"}
+    is_product = operation.kind == "MATMUL" or operation.kind in likeness.CONVOLUTIONS
+    blends = (operation.fields.get("alpha", 1), operation.fields.get("beta", 0)) != (1, 0)
+    return is_product and usual and not (others or blends) and _sums_in_fp32(graph, config)
+
+
+def stored_masks(graph: Graph) -> list[Tensor]:
+    """No replay can foretell a random mask, so the judge takes the one that the kernel stored."""
+    masks = [each["Y"] for each in graph.of_kind("RNG")]
+    if any(each.virtual for each in masks):
+        raise ToolLimit("its random mask is virtual, so no reference can know it")
+    return masks
 
 
 class Judge:
-    """For one graph on one set of inputs. `masks` are those that its RNG operations drew."""
+    """For one graph on one set of inputs. `masks` are those that its RNG operations drew.
 
-    def __init__(self, graph: Graph, read: Callable[[TensorSpec], torch.Tensor], masks: Values):
+    A program's own inputs are `uneven`: unlike seeded ones, their rows differ widely in size.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        read: Callable[[TensorSpec], torch.Tensor],
+        masks: Values,
+        uneven: bool = False,
+    ) -> None:
         self._graph, self._read, self._masks = graph, functools.cache(read), masks
+        self._uneven = uneven
         self._descriptor = descriptors.of(graph)[-1]
         self._scalars = {each.uid: each.value or 0 for each in graph.scalars}
-        self._angles = {each["X"].uid for each in graph.operations if each.mode in PERIODIC}
         self.exact = self._replayed(rounding=False)
-        self._spreads = functools.cache(self._spread)
+        self._spreads: dict[float, tuple[int, Values]] = {}  # by roundoff, with the rounds so far
 
     def _replayed(
         self,
         rounding: bool,
-        disturb: Callable[[TensorSpec, torch.Tensor], torch.Tensor] = lambda _, values: values,
-        given: Callable[[torch.Tensor], torch.Tensor] = lambda values: values,
+        on_result: Callable[[TensorSpec, torch.Tensor], torch.Tensor] = lambda _, values: values,
+        on_input: Callable[[TensorSpec, torch.Tensor], torch.Tensor] = lambda _, values: values,
     ) -> Values:
         def read(spec: TensorSpec) -> torch.Tensor:
             if spec.by_value:
                 return torch.full(spec.dims, self._scalars[spec.uid], dtype=torch.float64)
-            return given(self._read(spec))
+            return on_input(spec, self._read(spec))
 
         results: Values = {}
         try:
@@ -100,58 +128,47 @@ class Judge:
                 read,
                 lambda spec, values: results.update({spec.uid: values}),
                 rounding,
-                lambda spec, values: self._masks.get(spec.uid, disturb(spec, values)),
+                lambda spec, values: self._masks.get(spec.uid, on_result(spec, values)),
             )
         except replay.ReplayError as error:
             raise ToolLimit(str(error)) from None
         return results
 
-    def _noisy(self, seed: int, size: float, operations: Sequence[Operation]) -> Values:
-        generator = torch.Generator().manual_seed(seed)
-        disturbed = {each.uid for operation in operations for each in operation.outputs}
-
-        def disturb(spec: TensorSpec, values: torch.Tensor) -> torch.Tensor:
-            draws = torch.rand(values.shape, generator=generator) - 0.5
-            if spec.uid not in disturbed or torch.equal(values, values.round()):
-                return values  # indices, masks and counts do not round
-            magnitudes = values.abs().nan_to_num(0, 0)
-            noise = abs(size) * (magnitudes + _typical(values))
-            if spec.uid in self._angles and noise.max() > 1:
-                raise ToolLimit("on seeded inputs, rounding alone decides one of its angles")
-            if spec.virtual and "FP8" in spec.type:  # a kernel may round it at another scale
-                narrow = torch.finfo(storage.TYPES[spec.type])
-                noise += narrow.eps * (magnitudes + narrow.tiny)
-            return values + math.copysign(1, size) * noise * (draws + draws.sign() / 2)
-
-        return self._replayed(True, disturb)
-
-    def _spread(self, roundoff: float) -> Values:
-        """How far each result moves when every operation's is off by several roundings."""
-        noise = NOISE * roundoff
-        spreads = {uid: noise * values.abs() for uid, values in self.exact.items()}
+    def _replays_of_round(self, number: int, roundoff: float) -> Iterator[Values]:
+        """Round 0 has none, round 1 only rounds, and each later one has a pair with noise."""
+        if number == 1:
+            yield self._replayed(rounding=True)
+        if number < 2:
+            return
         # The noise of two operations may cancel, so one pair disturbs only those that sum. Of a
         # pair, which has opposite signs, one crosses any step that lies within reach.
-        operations = self._graph.operations
-        sums = [each for each in operations if not each.mode]
-        replays = [
-            self._noisy(seed, sign * noise, chosen)
-            for seed, chosen in enumerate((operations, operations, sums))
-            for sign in (1, -1)
-        ]
-        for results in (*replays, self._replayed(rounding=True)):
-            for uid, values in results.items():
-                moved = (values - self.exact[uid]).where(values != self.exact[uid], 0)
-                spreads[uid] = spreads[uid].maximum(moved.abs())
-        return {uid: spread + _typical(spread) for uid, spread in spreads.items()}
+        only_sums = number == USUAL_ROUNDS - 1
+        for sign in (1, -1):
+            noise = Noise(self._graph, number - 2, sign * roundoff, only_sums, self._uneven)
+            yield self._replayed(True, noise.on_result, noise.on_input)
 
-    def _derived_bound(self, config: Config) -> Values | None:
-        """Of a lone dot product: docs/tolerances/README.md."""
-        (operation, *others), (result, *_) = self._graph.operations, self._graph.outputs
-        types = {each.type for each in self._graph.tensors}
-        usual = types <= {"CUDNN_DATA_FLOAT", "CUDNN_DATA_HALF", "CUDNN_DATA_BFLOAT16"}
-        is_product = operation.kind == "MATMUL" or operation.kind in likeness.CONVOLUTIONS
-        if others or not (is_product and usual and _sums_in_fp32(self._graph, config)):
-            return None
+    def _widening_spreads(self, roundoff: float) -> Iterator[tuple[int, Values]]:
+        """How far each result has moved in that many rounds. A later call carries on from there."""
+        least = {uid: NOISE * roundoff * values.abs() for uid, values in self.exact.items()}
+        rounds, spreads = self._spreads.setdefault(roundoff, (1, least))
+        while True:
+            yield rounds, spreads
+            for results in self._replays_of_round(rounds, roundoff):
+                for uid, values in results.items():
+                    moved = (values - self.exact[uid]).where(values != self.exact[uid], 0)
+                    spreads[uid] = spreads[uid].maximum(moved.abs())
+            rounds += 1
+            self._spreads[roundoff] = rounds, spreads
+
+    def _tolerance(self, uid: int, spread: torch.Tensor) -> torch.Tensor:
+        """Beside a pole, rounding can give any number, though no NaN."""
+        tolerance = spread + typical(spread)
+        size = self.exact[uid].abs()
+        is_unstable = (tolerance > 2 * typical(tolerance)) & (tolerance > size / 2)
+        return tolerance.masked_fill(is_unstable, math.inf)
+
+    def _derived_bound(self, config: Config) -> Values:
+        result = self._graph.outputs[0]
         magnitudes, lengths = self._absolute
         size, stored = self.exact[result.uid].abs(), torch.finfo(storage.TYPES[result.type])
         error = EPSILON * (2 * lengths.sqrt() * magnitudes + lengths / 2 * size)
@@ -162,7 +179,9 @@ class Judge:
     def _absolute(self) -> list[torch.Tensor]:
         """Σ|x||w| and the number of products, for each output of a lone dot product."""
         uid = self._graph.outputs[0].uid
-        return [self._replayed(False, given=each)[uid] for each in (torch.abs, torch.ones_like)]
+        magnitudes = self._replayed(False, on_input=lambda _, values: values.abs())
+        lengths = self._replayed(False, on_input=lambda _, values: torch.ones_like(values))
+        return [magnitudes[uid], lengths[uid]]
 
     @property
     def has_finite_results(self) -> bool:
@@ -179,18 +198,29 @@ class Judge:
             matters &= torch.arange(tensor.dims[-2]).unsqueeze(1) < lengths
         return matters & reach.isfinite()
 
-    def misses(self, results: Mapping[int, torch.Tensor], config: Config) -> list[Miss]:
-        tolerances = self._derived_bound(config) or self._spreads(roundoff_of(self._graph, config))
-        found = []
+    def _compared(
+        self, results: Mapping[int, torch.Tensor], spreads: Values, derived: bool
+    ) -> Comparison:
+        misses, tolerances = [], {}
         for tensor in self._graph.results:
-            exact, tolerance = self.exact[tensor.uid], tolerances[tensor.uid]
-            error = (results[tensor.uid] - exact).abs()
-            counts = self._matters(tensor, exact.abs() + tolerance)
-            # Beside a pole, rounding can give any number, though no NaN.
-            is_unstable = (tolerance > 2 * _typical(tolerance)) & (tolerance > exact.abs() / 2)
-            tolerance = tolerance.masked_fill(is_unstable, math.inf)
-            if (wrong := counts & ~(error <= tolerance)).any():
-                first = tuple(wrong.nonzero()[0].tolist())
+            exact, spread = self.exact[tensor.uid], spreads[tensor.uid]
+            tolerance = spread if derived else self._tolerance(tensor.uid, spread)
+            counts = self._matters(tensor, exact.abs() + spread)
+            tolerances[tensor.uid] = tolerance.where(counts, math.nan)
+            if (wrong := counts & ~((results[tensor.uid] - exact).abs() <= tolerance)).any():
+                first = tuple(map(int, torch.unravel_index(wrong.byte().argmax(), wrong.shape)))
                 pair = results[tensor.uid][first].item(), exact[first].item()
-                found.append(Miss(tensor, int(wrong.sum()), first, *pair))
-        return found
+                misses.append(Miss(tensor, int(wrong.sum()), first, *pair))
+        return Comparison(misses, tolerances)
+
+    def compare(self, results: Mapping[int, torch.Tensor], config: Config) -> Comparison:
+        """A tolerance only grows from round to round, so the first that admits all is the last."""
+        if has_derived_bound(self._graph, config):
+            return self._compared(results, self._derived_bound(config), derived=True)
+        widening = self._widening_spreads(roundoff_of(self._graph, config))
+        while True:
+            rounds, spreads = next(widening)
+            comparison = self._compared(results, spreads, derived=False)
+            in_doubt = self._uneven and comparison.may_be_chance
+            if not comparison.misses or rounds >= (MOST_ROUNDS if in_doubt else USUAL_ROUNDS):
+                return comparison

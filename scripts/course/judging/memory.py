@@ -20,7 +20,7 @@ def spec_of(tensor: Tensor) -> TensorSpec:
     )
 
 
-def _bytes_in(spec: Tensor | TensorSpec, elements: int) -> int:
+def bytes_in(spec: Tensor | TensorSpec, elements: int) -> int:
     return (elements * storage.bits_of(spec.type) + 7) // 8
 
 
@@ -32,7 +32,7 @@ class Memory:
         end = 0
         for each in graph.inputs + graph.outputs:
             self.places[each.uid] = (end + GUARD_BYTES) // 256 * 256 + each.alignment % 256
-            end = self.places[each.uid] + _bytes_in(each, each.span)
+            end = self.places[each.uid] + bytes_in(each, each.span)
         self.data = bytearray([filler]) * (end + GUARD_BYTES)
         self._outputs = graph.outputs
         for each in graph.inputs:
@@ -40,7 +40,7 @@ class Memory:
 
     def _store(self, tensor: Tensor, values: torch.Tensor) -> None:
         """The gaps keep the filler."""
-        start, size = self.places[tensor.uid], _bytes_in(tensor, tensor.span)
+        start, size = self.places[tensor.uid], bytes_in(tensor, tensor.span)
         room = torch.frombuffer(self.data, dtype=torch.uint8)[start : start + size]
         if values.dtype == torch.uint8:  # several values to a byte, so any bytes will do
             room.copy_(values.flatten()[:size])
@@ -56,7 +56,7 @@ class Memory:
 
         def fetch(wanted: TensorSpec, elements: int) -> torch.Tensor:
             start = self.places[wanted.uid]
-            part = (data or self.data)[start : start + _bytes_in(wanted, elements)]
+            part = (data or self.data)[start : start + bytes_in(wanted, elements)]
             return storage.elements_in(bytearray(part), wanted.type)
 
         return placement.read(spec, fetch)
@@ -71,7 +71,7 @@ class Memory:
         changed = np.frombuffer(self.data, np.uint8) != np.frombuffer(after, np.uint8)
         for each in self._outputs:
             start = self.places[each.uid]
-            own = changed[start : start + _bytes_in(each, each.span)]
+            own = changed[start : start + bytes_in(each, each.span)]
             if storage.bits_of(each.type) < 8:
                 own[:] = False
             else:

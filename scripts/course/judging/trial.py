@@ -10,7 +10,7 @@ from course import paths
 from course.graphs import likeness
 from course.graphs.form import Graph
 from course.judging import inputs
-from course.judging.judge import Judge
+from course.judging.judge import Judge, stored_masks
 from course.judging.memory import LARGE_BYTE, NAN_BYTE, Memory, spec_of
 from course.judging.runner import Config, Failed, Refused, Runner
 from course.verdict import ToolLimit
@@ -57,12 +57,10 @@ class Trial:
         return found
 
     def _judge(self, name: str, memory: Memory, after: bytes) -> Judge:
-        """No replay can foretell a random mask, so it takes the one that the kernel stored."""
-        masks = {}
-        for operation in self._graph.of_kind("RNG"):
-            if operation["Y"].virtual:
-                raise ToolLimit("its random mask is virtual, so no reference can know it")
-            masks[operation["Y"].uid] = (memory.read(spec_of(operation["Y"]), after) == 1).double()
+        masks = {
+            each.uid: (memory.read(spec_of(each), after) == 1).double()
+            for each in stored_masks(self._graph)
+        }
         key = name, b"".join(each.bool().numpy().tobytes() for each in masks.values())
         if key not in self._judges:
             self._judges[key] = Judge(self._graph, memory.read, masks)
@@ -81,7 +79,7 @@ class Trial:
             judge = self._judge(name, memory, after)
             if not (bits or judge.has_finite_results):
                 raise ToolLimit("on seeded inputs, no result of the graph is finite")
-            if misses := judge.misses(results, config):
+            if misses := judge.compare(results, config).misses:
                 stale = "where the outputs start as large numbers, " * (len(bits) == 1)
                 return Outcome("wrong", f"{name}{stale}{misses[0]}")
             bits.append([each.nan_to_num().numpy().tobytes() for each in results.values()])

@@ -49,7 +49,9 @@ WRONG_NAMES = {f"CUDNN_{right}": f"CUDNN_{wrong}" for right, wrong in SIBLINGS}
 @dataclass(frozen=True)
 class Mutant:
     name: str  # POINTWISE_MODE=ADD
-    order: str  # for scripts/recorder.cpp: the attribute, which of its sets, and the new bytes
+    order: (
+        str  # for scripts/recorder/mutation.h: the attribute, which of its sets, and the new bytes
+    )
 
 
 def _wrong_numbers(attribute: str, numbers: list[int], dims: list[int]) -> list[int]:

@@ -9,7 +9,7 @@ from io import BufferedRWPair
 from course.pages.page import Page
 from course.replay import graph, server
 from course.replay.graph import Operation, TensorSpec
-from course.running import process, profiles, runner
+from course.running import process, profiles, requests, runner
 from course.running.calls import Call, Descriptor, Record
 from course.running.runner import Program
 from course.verdict import CourseError
@@ -104,7 +104,7 @@ def first_graph(
             for spec in (spec for spec in _numbered(found) if spec.by_value):
                 values[spec.uid] = f"{memory.read(spec).item():.4g}, ".replace("inf", "∞")
             return True
-        server.send(channel, server.DONE, 0, 0)  # a picture needs no results
+        requests.send(channel, requests.DONE, 0, 0)  # a picture needs no results
         return False
 
     card = ["--gpu", profiles.DEFAULT] if runner.uses_gpu(args) else []  # no kernel is needed

@@ -16,10 +16,11 @@ class NotRecorded(Exception):
 
 
 def _transcript(page: Page, lesson: str | None, run: str | None) -> Transcript:
-    """`lesson` may also name one of the scripts that have a transcript."""
-    subject = lesson if lesson in transcript.SCRIPTS else page.lesson(lesson).name
+    """`lesson` may also name a goal with transcripts. Those of `make check` may show a fault."""
+    is_goal = lesson in (*transcript.SCRIPTS, transcript.CHECK)
+    subject = lesson if is_goal else page.lesson(lesson).name
     found = transcript.best(f"{subject}.{run}" if run else str(subject))
-    if found is None or not found.passed:
+    if found is None or not (found.passed or lesson == transcript.CHECK):
         raise NotRecorded
     return found
 

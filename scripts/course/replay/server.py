@@ -8,8 +8,7 @@ import torch
 from course.replay import graph, placement, storage
 from course.replay.graph import ReplayError, TensorSpec
 from course.running.calls import Call, Descriptor, Record
-
-READ, WRITE, DONE = range(3)  # as in scripts/recorder.cpp
+from course.running.requests import DONE, READ, WRITE, send
 
 
 class Memory:
@@ -77,14 +76,6 @@ class Memory:
         send(self._channel, WRITE, self._addresses[spec.uid], len(data), data)
 
 
-def send(
-    channel: BufferedRWPair, verb: int, address: int, size: int, data: bytes | bytearray = b""
-) -> None:
-    channel.write(struct.pack("qqq", verb, address, size))
-    channel.write(data)
-    channel.flush()
-
-
 def _replay(plan: Descriptor, pack: Descriptor, memory: Memory) -> None:
     recorded = plan.graph()
     if recorded is None:
@@ -96,7 +87,8 @@ def _replay(plan: Descriptor, pack: Descriptor, memory: Memory) -> None:
     graph.evaluate(recorded, memory.read, memory.write)
 
 
-def serve(record: Record, call: Call, channel: BufferedRWPair) -> None:
+def serve(record: Record, call: Call, channel: BufferedRWPair) -> str:
+    """Returns why it failed, if it did. The program is told so too."""
     failure = b""
     try:
         plan, pack = record.at(call["plan"]), record.at(call["pack"])
@@ -104,3 +96,4 @@ def serve(record: Record, call: Call, channel: BufferedRWPair) -> None:
     except (ReplayError, RuntimeError, LookupError, ValueError) as error:  # PyTorch's own too
         failure = (str(error) or repr(error)).encode()
     send(channel, DONE, 0, len(failure), failure)
+    return failure.decode()

@@ -1,4 +1,4 @@
-"""Rebuilds a program's descriptors from the calls that scripts/recorder.cpp reports."""
+"""Rebuilds a program's descriptors from the calls that scripts/recorder/recorder.cpp reports."""
 
 import collections
 import functools
@@ -101,12 +101,16 @@ class Record:
 
     def at(self, address: int) -> Descriptor:
         """Addresses are reused, so this holds only for the call in hand."""
-        return self._by_address.get(address) or Descriptor("UNKNOWN", hex(address))
+        if address not in self._by_address:  # it was made before a fork
+            self._by_address[address] = Descriptor("UNKNOWN", hex(address))
+        return self._by_address[address]
 
     def values(self, call: Call) -> list[Any]:
-        """What a set or a get carried: numbers, enum names, fractions as pairs, or descriptors."""
+        """What a set or a get carried: numbers, enum names, fractions, text or descriptors."""
         tag = tag_of(call)
         data = bytes.fromhex(call["bytes"])
+        if tag == "CHAR":
+            return [data] if data else []
         if tag == "FRACTION":
             return list(struct.iter_unpack("qq", data))
         code = "q" if tag in POINTERS else FORMATS.get(tag, "i")

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from course import lessons, paths
 from course.lessons import Lesson
-from course.tools import compiler, driver, toolchain
+from course.tools import compiler, driver, legacy_calls, toolchain
 
 STAND_IN = Path("stand-in/libcuda.so.1")
 COMMON = paths.ROOT / "common"
+RECORDER = paths.ROOT / "scripts" / "recorder" / "recorder.cpp"
 ALWAYS_WHOLE = ("guard", "explain", "gpt2")  # a program needs all of these, or none
 
 
@@ -105,16 +106,18 @@ def program(source: Path, binary: Path, workers: int = 1, grader: Path | None = 
     stand_in_driver(binary.parent)
 
 
-def preloaded_library(source: Path, library: Path) -> Path:
-    flags = ["-std=c++20", "-O1", "-shared", "-fPIC", *toolchain.WARNINGS.split(",")]
-    command = ["g++", *flags, *compiler.include_flags(), paths.shown(source), "-ldl"]
-    compiler.make(library, command, lessons.source_hash(source))
+def preloaded_library(source: Path, library: Path, more_text: str = "") -> Path:
+    """`more_text` is compiled with the source, after it."""
+    flags = ["-std=c++20", "-O2", "-shared", "-fPIC", *toolchain.WARNINGS.split(",")]
+    flags += [*compiler.include_flags(), "-include", paths.shown(source)]
+    command = ["g++", *flags, "-xc++", "-", "-ldl"]
+    compiler.make(library, command, lessons.source_hash(source), more_text)
     return library
 
 
 def recorder() -> Path:
     library = compiler.objects_folder() / "recorder" / "libcourse_recorder.so"
-    return preloaded_library(paths.ROOT / "scripts" / "recorder.cpp", library)
+    return preloaded_library(RECORDER, library, legacy_calls.wrappers())
 
 
 @functools.cache

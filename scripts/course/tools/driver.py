@@ -28,6 +28,15 @@ def gpu_name() -> str | None:
     return name.value.decode()
 
 
+def capability() -> int | None:
+    """Major · 10 + minor."""
+    cuda, major, minor = _library(), ctypes.c_int(), ctypes.c_int()
+    if cuda is None or not gpu_name():
+        return None
+    failed = cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
+    return None if failed else 10 * major.value + minor.value
+
+
 def gpu_bytes() -> int | None:
     cuda, size = _library(), ctypes.c_size_t()
     if cuda is None or not gpu_name() or cuda.cuDeviceTotalMem_v2(ctypes.byref(size), 0) != 0:

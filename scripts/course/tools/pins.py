@@ -100,6 +100,8 @@ def parts(need: str, host: Host) -> list[Part]:
             _package("matplotlib", f"matplotlib=={host.pin('3.10.7', newest='3.11.2')}", 25)
         ],
         "pictures": [_package("PIL", f"pillow=={host.pin('13.0.0', oldest='12.3.0')}", 7)],
+        "processes": [_package("psutil", "psutil==7.2.2", 1)],
+        "torchvision": [_package("torchvision", "torchvision==0.26.0", 8, "--no-deps")],
         "hub": [_package("huggingface_hub", "huggingface_hub==2.8.0", 6)],
         "checkpoints": [
             _package("safetensors", "safetensors==0.8.0", 1),

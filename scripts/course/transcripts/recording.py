@@ -12,7 +12,7 @@ from course.lessons import Lesson
 from course.running import cross_check
 from course.running.runner import Outcome
 from course.tools import build
-from course.transcripts import fingerprint, machine, transcript
+from course.transcripts import machine, transcript
 from course.transcripts.transcript import Transcript
 from course.verdict import CourseError
 
@@ -94,17 +94,22 @@ def is_current(name: str, folder: str = "") -> bool:
         return False
 
 
-def record(name: str, command: str, run: Callable[[], Outcome], folder: str = "") -> bool:
-    """Turns a run into a transcript. One that fails leaves the earlier transcript in place."""
-    source = transcript.source_of(name)
-    before = fingerprint.of(source)
+def record(
+    name: str,
+    command: str,
+    run: Callable[[], Outcome],
+    folder: str = "",
+    kept: Sequence[str] = ("PASS", "SKIP"),
+) -> bool:
+    """Turns a run into a transcript. One with another verdict leaves the earlier one in place."""
+    before = transcript.fingerprint_of(name)
     outcome = run()
-    if outcome.word not in ("PASS", "SKIP"):
+    if outcome.word not in kept:
         say(outcome.text)
         return False
-    if fingerprint.of(source) != before:
-        raise CourseError(f"{paths.shown(source)} or a header changed during the run")
-    sources = fingerprint.of(source, transcript.operations_in(outcome.lines))
+    if transcript.fingerprint_of(name) != before:
+        raise CourseError(f"a source of {name} changed during the run")
+    sources = transcript.fingerprint_of(name, transcript.operations_in(outcome.lines))
     header = {**machine.header(command), "sources": sources}
     path = machine.evidence_folder() / folder / f"{name}.txt"
     Transcript(path, header, [machine.with_placeholders(line) for line in outcome.lines]).write()

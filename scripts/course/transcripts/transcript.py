@@ -16,11 +16,19 @@ SCRIPTS = {
     "pytorch": paths.ROOT / "scripts" / "cudnn_under_pytorch.py",
     "frontend": paths.ROOT / "scripts" / "through_the_frontend.py",
 }
+CHECK = "check"  # the subject of that goal's transcripts, one for each example
+CHECKED_EXAMPLES = paths.ROOT / "examples" / "check"
 
 
-def source_of(name: str) -> Path:
+def fingerprint_of(name: str, operations: Sequence[str] = ()) -> str:
+    """Of all that the transcript of that name depends on."""
     subject = name.partition(".")[0]
-    return SCRIPTS.get(subject) or lessons.find(subject).source
+    if subject != CHECK:
+        return fingerprint.of(SCRIPTS.get(subject) or lessons.find(subject).source, operations)
+    scripts = paths.ROOT / "scripts"
+    modules = [*scripts.glob("course/checking/*.py"), *scripts.glob("course/judging/*.py")]
+    examples = [each for each in CHECKED_EXAMPLES.iterdir() if each.is_file()]
+    return fingerprint.of(scripts / "recorder/recorder.cpp", further=modules + examples)
 
 
 def operations_in(lines: Sequence[str]) -> list[str]:
@@ -61,8 +69,7 @@ class Transcript:
 
     @property
     def stale(self) -> bool:
-        today = fingerprint.of(source_of(self.path.name), operations_in(self.lines))
-        return self.header["sources"] != today
+        return self.header["sources"] != fingerprint_of(self.path.name, operations_in(self.lines))
 
 
 def best(name: str, gpu: str | None = None) -> Transcript | None:

@@ -65,8 +65,14 @@ def require_affordable(graph: Graph) -> None:
 
 
 def require_judgeable(graph: Graph) -> None:
-    """The judge replays a graph eight times or more."""
+    """Without a derived bound, the judge may replay a graph eight times or more."""
     if any(each.reordering != Tensor.reordering for each in graph.tensors):
         raise ToolLimit("the judge does not know reordered tensors")
     if excess := _excess(graph, elements_log2=24, flops_log2=36):
+        raise ToolLimit(excess)
+
+
+def require_boundable(graph: Graph) -> None:
+    """A derived bound takes three replays."""
+    if excess := _excess(graph, elements_log2=26, flops_log2=38):
         raise ToolLimit(excess)

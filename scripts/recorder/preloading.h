@@ -6,10 +6,12 @@
 
 #include <cstddef>
 
-inline void* functionInCudnn(const char* name) {
+inline void* functionIn(const char* library, const char* name) {
   if (void* next = dlsym(RTLD_NEXT, name)) return next;
-  return dlsym(dlopen("libcudnn.so.9", RTLD_LAZY), name);  // PyTorch loads cuDNN privately
+  return dlsym(dlopen(library, RTLD_LAZY), name);  // PyTorch loads its libraries privately
 }
+
+inline void* functionInCudnn(const char* name) { return functionIn("libcudnn.so.9", name); }
 
 inline size_t elementBytes(cudnnBackendAttributeType_t type) {
   switch (type) {
