@@ -32,6 +32,7 @@ MAY_IMPORT = {
     "mutation": ["replay", "running"],
     "imagenet": ["operations", "tools"],
     "gpt2": ["operations", "tools"],
+    "whisper": ["operations", "tools"],
     "bench": ["operations", "transcripts", "running", "tools"],
     "graphs": ["replay", "running"],
     "judging": ["graphs", "replay"],

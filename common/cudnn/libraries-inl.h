@@ -6,6 +6,11 @@
 
 namespace course {
 
+COURSE_INLINE bool isJitOnly() {
+  const char* configuration = std::getenv("CUDNN_LIB_CONFIG");
+  return configuration && std::string_view(configuration) == "GRAPH_JIT_ONLY";
+}
+
 COURSE_INLINE std::filesystem::path cudnnFolder() {
   Dl_info dispatcher{};
   const void* symbol = dlsym(dlopen("libcudnn.so.9", RTLD_LAZY), "cudnnGetVersion");
@@ -45,6 +50,7 @@ COURSE_INLINE void loadNvrtcOfWheel() {
 COURSE_INLINE void loadSubLibraries() {
   const std::filesystem::path folder = cudnnFolder();
   for (const std::string& name : subLibraryNames()) {
+    if (isJitOnly() && std::ranges::count(kJitSubLibraries, name) == 0) continue;
     const bool preloaded = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD) != nullptr;
     if (!preloaded) dlopen((folder / name).c_str(), RTLD_LAZY);
   }

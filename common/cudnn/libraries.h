@@ -23,6 +23,13 @@ inline constexpr std::array kSubLibraries = {"libcudnn_graph.so.9",
                                              "libcudnn_cnn.so.9",
                                              "libcudnn_adv.so.9"};
 
+// The only ones that cuDNN's JIT configuration uses.
+inline constexpr std::array kJitSubLibraries = {"libcudnn_graph.so.9",
+                                                "libcudnn_engines_runtime_compiled.so.9"};
+
+// Whether CUDNN_LIB_CONFIG asks for that configuration, in which every engine compiles its kernel.
+bool isJitOnly();
+
 // Where the dispatcher of this process came from.
 std::filesystem::path cudnnFolder();
 
@@ -38,7 +45,8 @@ void loadNvrtcOfWheel();
 
 // cuDNN looks for its parts on LD_LIBRARY_PATH before its own folder, and so can mix two installs.
 // What is loaded stays loaded, so call this before any other cuDNN function. A part that is missing
-// is left for cuDNN to report, or for lesson 00 to explain.
+// is left for cuDNN to report, or for lesson 00 to explain. Under isJitOnly, it loads no more than
+// that needs.
 void loadSubLibraries();
 
 // Libraries that have the driver's name, and whose every function returns an error: the one that

@@ -1,16 +1,13 @@
 """Before the lesson runs: exports the weights if need be, and converts the reader's picture."""
 
 import hashlib
-import os
-import ssl
 import sys
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
 from course import paths
 from course.imagenet.picture import cropped
+from course.running.preparing import hub_answers
 from course.tools import install
 from course.verdict import CourseError
 
@@ -25,27 +22,12 @@ def _export(checkpoint: Path, folder: Path) -> None:
     export(checkpoint, folder)
 
 
-def _hub_answers() -> bool:
-    """Asked first: installing may restart the command, and pip and the hub's client retry."""
-    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
-        return False
-    hub = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
-    try:
-        urllib.request.urlopen(urllib.request.Request(hub, method="HEAD"), timeout=3).close()
-    except urllib.error.HTTPError:
-        return True
-    except (OSError, ValueError) as error:
-        # The hub's client brings certificates of its own.
-        return isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError)
-    return True
-
-
 def _fetch_default() -> None:
     """Without a network the lesson goes on, with random weights."""
     with paths.locked(paths.BUILD / "resnet50-export"):
         if (EXPORT / "weights.bin").exists():
             return
-        if not _hub_answers():
+        if not hub_answers():
             print("cannot fetch the weights: the hub is out of reach", file=sys.stderr)
             return
         print(f"fetching {REPOSITORY} (102 MB) for {paths.shown(EXPORT)}", file=sys.stderr)

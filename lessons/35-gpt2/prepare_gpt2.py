@@ -7,6 +7,7 @@ from pathlib import Path
 
 from course import paths
 from course.gpt2.tokens import tokenizer_of
+from course.running.preparing import taken
 from course.tools import install
 from course.verdict import Invalid
 
@@ -15,23 +16,6 @@ FILES = ("config.json", "tokenizer.json", "model.safetensors")
 FETCHED = paths.ROOT / "models" / "gpt2"
 DEFAULT_PROMPT = "The capital of France is"
 MOST_TOKENS = 4096  # as in gpt2.cu; more might not fit on a command line
-
-
-def _taken(args: list[str], flag: str) -> tuple[list[str], list[str]]:
-    """The value of each use of the flag, and the other words. A value runs up to the next flag."""
-    values: list[list[str]] = []
-    rest: list[str] = []
-    current = rest
-    for word in args:
-        name, equals, value = word.partition("=")
-        if name.lower() == flag:
-            current = [value] if equals else []
-            values.append(current)
-            continue
-        if word.startswith("--"):
-            current = rest
-        current.append(word)
-    return [" ".join(words) for words in values], rest
 
 
 def _fetched() -> Path | None:
@@ -84,8 +68,8 @@ def prepare(args: list[str]) -> list[str]:
     flags = {word.partition("=")[0].lower() for word in args}
     if flags & {"--help", "-h"}:
         return args
-    prompts, args = _taken(args, "--prompt")
-    models, args = _taken(args, "--model")
+    prompts, args = taken(args, "--prompt")
+    models, args = taken(args, "--model")
     if "" in prompts:
         raise Invalid("--prompt is empty, and the model needs a token to go on from")
     if prompts and "--tokens" in flags:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from io import BufferedRWPair
 from pathlib import Path
+from typing import Any
 
 from course import paths
 from course.lessons import Lesson
@@ -82,12 +83,31 @@ def uses_gpu(args: Sequence[str]) -> bool:
     return not profile_named and driver.gpu_name() is not None
 
 
+def _hooks(lesson: Lesson, name: str) -> list[Callable[..., Any]]:
+    modules = (runpy.run_path(str(file)) for file in sorted(lesson.folder.glob("prepare_*.py")))
+    return [module[name] for module in modules if name in module]
+
+
 def _prepared(lesson: Lesson, args: Sequence[str]) -> list[str]:
     """A lesson's prepare_*.py may make the files that it needs, and name them in its flags."""
     words = list(args)
-    for file in sorted(lesson.folder.glob("prepare_*.py")):
-        words = runpy.run_path(str(file))["prepare"](words)
+    for prepare in _hooks(lesson, "prepare"):
+        words = prepare(words)
     return words
+
+
+def _concluded(
+    program: Program, args: Sequence[str], verdict: Verdict, say: Callable[[str], None]
+) -> Verdict:
+    """The same file may go on from the dump of a run that passed, and overrule its verdict."""
+    if program.grader or not verdict.succeeded:
+        return verdict
+    try:
+        for conclude in _hooks(program.lesson, "conclude"):
+            conclude(list(args), program.dump, say)
+    except CourseError as error:
+        return error.verdict
+    return verdict
 
 
 def _execute(
@@ -167,7 +187,7 @@ def run(
         verdict = _execute(program, args, say, on_call)
         if verdict and verdict.succeeded:
             if manifest.exists() and manifest.stat().st_mtime_ns != previous:
-                verdict = _cross_checked(program, verdict, say)
+                verdict = _concluded(program, args, _cross_checked(program, verdict, say), say)
             elif not (verdict.word == "PLANNED" and verdict.detail.endswith(UNCHECKED)):
                 verdict = Verdict("FAIL", "the lesson left no dump for the cross-check")
     if verdict:

@@ -110,6 +110,10 @@ def parts(need: str, host: Host) -> list[Part]:
             _package("tokenizers", "tokenizers==0.23.3", 4, "--no-deps"),  # it only reads a file
         ],
         "transformers": [_package("transformers", "transformers==5.27.1", 15)],  # none for 3.10
+        "audio": [
+            _package("soundfile", "soundfile==0.14.0", 2),  # its wheel holds libsndfile
+            _package("soxr", "soxr==1.2.0", 1),
+        ],
         "frontend": [_package("cudnn", "nvidia-cudnn-frontend==1.18.0", 2)],  # none for Python 3.15
         "site": [
             _package("mkdocs", "mkdocs==1.6.1", 5),
