@@ -12,7 +12,7 @@ from course.bench.case import cases_of
 from course.bench.results import Results
 from course.goals.request import Request
 from course.pages import benchmark, update
-from course.tools import toolchain
+from course.tools import install, toolchain
 from course.transcripts import machine, recording
 from course.transcripts.recording import Job
 from course.verdict import CourseError, Verdict
@@ -33,6 +33,7 @@ def main(request: Request) -> int:
     major, minor, patch = toolchain.cudnn().version
     if torch.backends.cudnn.version() != major * 10000 + minor * 100 + patch:
         raise CourseError("the lessons and PyTorch would use different cuDNNs; unset CUDNN_HOME")
+    install.try_for(["transformers"])  # a peer's process cannot restart itself to install it
     results = Results.read(machine.evidence_folder())
     jobs = list(_jobs(request, results))
     if not jobs:

@@ -1,5 +1,6 @@
 """Reads a recording as Whisper wants it: one channel, at 16 kHz."""
 
+import re
 from pathlib import Path
 
 import numpy
@@ -10,8 +11,15 @@ from course.tools import install
 from course.verdict import Invalid
 
 RATE, MOST_SECONDS = 16_000, 30
+UNKNOWN_SIZE = 0x7FFF_0000  # a program that writes WAV to a pipe declares at least this many bytes
 
 Samples = NDArray[numpy.float32]
+
+
+def _is_cut_off(log: str) -> bool:
+    """libsndfile reads what there is of a WAV or Ogg file, and notes the loss only in its log."""
+    declared = re.search(r"^data : (\d+) \(should be", log, re.MULTILINE)
+    return (declared is not None and int(declared[1]) < UNKNOWN_SIZE) or "lacks an end" in log
 
 
 def _decoded(file: Path) -> tuple[Samples, int]:
@@ -20,12 +28,14 @@ def _decoded(file: Path) -> tuple[Samples, int]:
 
     try:
         with soundfile.SoundFile(file) as sound:
-            most = MOST_SECONDS * sound.samplerate + 1
-            return sound.read(most, dtype="float32", always_2d=True), sound.samplerate
-    except soundfile.LibsndfileError as error:
-        raise ValueError(
-            f"is damaged, or is none of WAV, FLAC, Ogg and MP3: {error.error_string}"
-        ) from None
+            wanted = min(sound.frames, MOST_SECONDS * sound.samplerate + 1)
+            samples = sound.read(wanted, dtype="float32", always_2d=True)
+            # An MP3 file's length may be only an estimate.
+            if _is_cut_off(sound.extra_info) or len(samples) < 0.9 * wanted:
+                raise ValueError("is damaged: it holds less sound than it declares")
+            return samples, sound.samplerate
+    except soundfile.LibsndfileError:
+        raise ValueError("is damaged, or is none of WAV, FLAC, Ogg and MP3") from None
 
 
 def _usable(file: Path) -> tuple[Samples, int]:
