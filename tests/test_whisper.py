@@ -13,13 +13,13 @@ from torch.nn import functional
 from course import lessons, paths
 from course.operations import whisper
 from course.running import dump
-from course.verdict import CourseError
+from course.verdict import CourseError, Invalid
 from course.whisper import export, halves, recording
 from support import needs_gpu, needs_package, passed, run
 
 LESSON = "37-whisper-encoder"
 HOOKS = runpy.run_path(str(paths.LESSONS / LESSON / "prepare_whisper.py"))
-QUICK = ("--seconds", "1", "--batch", "1")
+SENTENCE = "Thank you very much for your help."
 
 needs_transformers = needs_package("transformers")
 needs_soundfile = needs_package("soundfile")
@@ -156,7 +156,8 @@ def test_a_recording_becomes_one_channel_at_16_khz(tmp_path, name, rate, channel
 def test_a_recording_that_is_cut_off_is_refused(tmp_path, name):
     file = tone(tmp_path / name, 10)
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 3 // 4])
-    assert "is damaged" in refusal("--audio", file)
+    with pytest.raises(Invalid, match="is damaged"):
+        recording.samples_of(file)
 
 
 @needs_soundfile
@@ -194,8 +195,8 @@ def sentence(tmp_path_factory):
     except CourseError as error:
         pytest.skip(str(error))
     file = tmp_path_factory.mktemp("speech") / "a sentence.wav"
-    speak = ["espeak-ng", "-v", "en-us", "-s", "130", "This is a test of the speech system."]
-    file.write_bytes(subprocess.check_output([*speak, "--stdout"]))  # so it declares no length
+    speak = ["espeak-ng", "--stdout", SENTENCE]  # through a pipe, so it declares no length
+    file.write_bytes(subprocess.check_output(speak))
     return file
 
 
@@ -204,7 +205,7 @@ def sentence(tmp_path_factory):
 def test_it_hears_a_sentence_as_transformers_does(sentence):
     outcome = passed(LESSON, "--audio", sentence, "--steps-only")
     words, check, _verdict = outcome.lines[-3:]
-    assert {"test", "speech", "system"} <= set(re.findall(r"\w+", words))
+    assert words == f'words: "{SENTENCE}"'
     assert check == "check that transformers alone hears the same words: ok"
 
 
@@ -242,7 +243,7 @@ def test_the_model_needs_only_the_library():
 
 
 def test_seeded_weights_pass_under_the_jit_configuration_with_three_of_cudnns_files():
-    outcome = passed(LESSON, "--random", "--jit", *QUICK)
+    outcome = passed(LESSON, "--random", "--jit")
     assert "weights: seeded random numbers" in outcome.text
     assert set(re.findall(r"^\| lib(cudnn\w*|cublas\w*)", outcome.text, re.MULTILINE)) == {
         "cudnn",

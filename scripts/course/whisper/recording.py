@@ -19,7 +19,9 @@ Samples = NDArray[numpy.float32]
 def _is_cut_off(log: str) -> bool:
     """libsndfile reads what there is of a WAV or Ogg file, and notes the loss only in its log."""
     declared = re.search(r"^data : (\d+) \(should be", log, re.MULTILINE)
-    return (declared is not None and int(declared[1]) < UNKNOWN_SIZE) or "lacks an end" in log
+    if declared:
+        return int(declared[1]) < UNKNOWN_SIZE
+    return "lacks an end-of-stream bit" in log or "Junk after the last page" in log
 
 
 def _decoded(file: Path) -> tuple[Samples, int]:
