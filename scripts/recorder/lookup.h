@@ -8,7 +8,7 @@
 
 namespace recorder {
 
-using Lookup = void*(void* library, const char* name);
+using Lookup = void*(void* library, const char* name) noexcept;  // or dlsym could not jump to it
 
 inline Lookup* realDlsym() {
 #ifdef __aarch64__
@@ -27,7 +27,7 @@ inline const char* fileOf(const void* function) {
 
 // Only in place of libcudnn.so.9's. That looks the same names up in its sub-libraries, and must get
 // theirs.
-inline void* oursIfAny(void* library, const char* name) {
+inline void* oursIfAny(void* library, const char* name) noexcept {
   void* found = realDlsym()(library, name);
   if (!std::strstr(fileOf(found), "libcudnn.so")) return found;
   static void* const self =
