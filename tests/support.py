@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, settings
 from course import lessons, paths
 from course.running import cross_check, dump, runner
 from course.running.runner import Program
-from course.tools import build, compiler, driver
+from course.tools import build, compiler, driver, toolchain
 
 HAS_GPU = driver.gpu_name() is not None
 SUCCESS = "PASS" if HAS_GPU else "PLANNED"
@@ -101,6 +101,15 @@ def probe_binary(name):
     binary = paths.BUILD / "probes" / name
     build.program(paths.ROOT / "tests" / "probes" / f"{name}.cpp", binary)
     return binary
+
+
+def pretended_runtime():
+    name = f"libcudart.so.{toolchain.nvcc().version[0]}"
+    library = compiler.objects_folder() / "pretended-runtime" / name
+    source = paths.ROOT / "tests/pretended_runtime.cpp"
+    command = ["g++", "-shared", "-fPIC", f"-Wl,-soname,{name}", *compiler.include_flags(), source]
+    compiler.make(library, command, source.read_text())
+    return library
 
 
 def probe(name, *args, text=""):

@@ -155,6 +155,12 @@ def test_a_program_that_ran_no_graph_is_a_skip(tmp_path):
     assert str(report.verdict).startswith("VERDICT: SKIP idle.py: it ran no graph")
 
 
+def test_a_program_with_address_sanitizer_runs(tmp_path):
+    build_it = ["g++", "-fsanitize=address", "-xc++", "-", "-o", tmp_path / "program"]
+    subprocess.run(build_it, input="int main() { return 7; }", text=True, check=True)
+    assert command.check(tmp_path / "program", [], tmp_path, None).exit_code == 7
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

@@ -76,7 +76,8 @@ def test_bits_that_vary_with_no_note_are_a_fault():
 
 
 def test_a_graph_that_rounding_alone_decides_is_not_judged():
-    assert verdict(families.drawn("fused-matmul-20977")[0]) == "unjudged"  # tan(exp(a·b))
+    graph = families.drawn("fused-matmul-20977")[0]  # tan(exp(a·b))
+    assert verdict(graph, spoil=torch.neg) == "unjudged"
 
 
 def test_beside_a_pole_only_nan_is_wrong():

@@ -51,6 +51,8 @@ def _end_every_process(spared: Sequence[psutil.Process]) -> None:
 def _environment(folder: Path, address: Path, settings: Mapping[str, str]) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in MAKE_SETTINGS}
     process.preload(build.recorder(), environment)
+    # AddressSanitizer would refuse to start behind a preloaded library.
+    environment["ASAN_OPTIONS"] = f"verify_asan_link_order=0:{environment.get('ASAN_OPTIONS', '')}"
     return environment | {"PWD": str(folder), "COURSE_CHECK_SOCKET": str(address), **settings}
 
 

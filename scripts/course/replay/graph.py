@@ -52,6 +52,11 @@ class Settings:
         """For attributes that cannot change the result."""
         self._unread -= {self._prefix + name for name in names}
 
+    def ignore_default(self, name: str, default: Any) -> None:
+        """NVIDIA's frontend sets some attributes whether or not the mode has a use for them."""
+        if self._descriptor.attributes.get(self._prefix + name) == [default]:
+            self.ignore(name)
+
     def refuse_unread(self) -> None:
         for child in self._children:
             child.refuse_unread()

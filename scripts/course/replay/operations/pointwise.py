@@ -53,6 +53,7 @@ BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 def _unary(mode: str, math: Settings) -> Callable[[Tensor], Tensor] | None:
     """Reads only the mode's own parameters, so that one set on another mode is refused."""
     if mode == "RELU_FWD":
+        math.ignore_default("NAN_PROPAGATION", "CUDNN_PROPAGATE_NAN")
         lower, slope = math.one("RELU_LOWER_CLIP", 0.0), math.one("RELU_LOWER_CLIP_SLOPE", 0.0)
         upper = math.one("RELU_UPPER_CLIP", torch.inf)
         if not slope:  # 0 times -inf would be NaN
@@ -73,9 +74,12 @@ def _unary(mode: str, math: Settings) -> Callable[[Tensor], Tensor] | None:
 @replays("POINTWISE", outputs=("YDESC", "DXDESC"))
 def pointwise(operation: Operation) -> dict[str, Tensor]:
     math = operation.child("PW_DESCRIPTOR")
-    operation.computes_in(math, "MATH_PREC")
     mode = math.one("MODE").removeprefix("CUDNN_POINTWISE_")
+    counts = mode == "GEN_INDEX" and math.one("MATH_PREC", "") == "CUDNN_DATA_INT32"
+    if not counts:
+        operation.computes_in(math, "MATH_PREC")
     x = operation.one("ALPHA1", 1.0) * operation.tensor("XDESC")
+    operation.ignore_default("ALPHA2", 1.0)
     if mode.endswith("_BWD") and (forward := _unary(mode.replace("_BWD", "_FWD"), math)):
         x.requires_grad_()
         return {"DXDESC": torch.autograd.grad(forward(x), x, operation.tensor("DYDESC"))[0]}
