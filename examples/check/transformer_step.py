@@ -16,9 +16,10 @@ causal = nn.Transformer.generate_square_subsequent_mask(LENGTH).cuda()
 
 for dtype in (torch.bfloat16, torch.float16):
     optimizer.zero_grad()
+    scaler = torch.GradScaler(enabled=dtype == torch.float16)
     with torch.autocast("cuda", dtype), sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
         logits = unembed(blocks(embed(tokens[:, :-1]), causal, is_causal=True))
         loss = nn.functional.cross_entropy(logits.mT, tokens[:, 1:])
-    torch.autograd.backward(loss)
-    optimizer.step()
+    torch.autograd.backward(scaler.scale(loss))
+    scaler.step(optimizer)
     print(f"loss in {dtype}: {loss.item():.4f}")

@@ -8,8 +8,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
 from course import lessons, paths
 from course.checking import session
 from course.checking.examiner import Examiner
@@ -21,6 +19,21 @@ from course.judging import runner
 from course.running import profiles
 from course.running.profiles import Profile
 from course.tools import build, driver
+
+
+class Progress:
+    """In whole lines, since the program writes to the same terminal."""
+
+    QUIET_SECONDS = 5
+
+    def __init__(self) -> None:
+        self._graphs, self._latest = 0, time.monotonic()
+
+    def advance(self) -> None:
+        self._graphs += 1
+        if time.monotonic() - self._latest > self.QUIET_SECONDS:
+            self._latest = time.monotonic()
+            print(f"make check: graphs so far: {self._graphs}", file=sys.stderr)
 
 
 def _new_folder(row: Row) -> Path:
@@ -60,11 +73,8 @@ def check(
     capability = profile.architecture // 10 if profile else driver.capability() or 0
 
     started, exit_code = time.monotonic(), None
-    with (
-        runner.started(explain.binary, profiles.DEFAULT) as library,
-        tqdm(desc="checked", unit=" graphs", delay=2, mininterval=1, leave=False) as progress,
-    ):
-        watcher = Watcher(Ledger(library, capability), Examiner(_new_folder), progress.update)
+    with runner.started(explain.binary, profiles.DEFAULT) as library:
+        watcher = Watcher(Ledger(library, capability), Examiner(_new_folder), Progress().advance)
         with contextlib.suppress(KeyboardInterrupt):  # what was checked so far is still reported
             exit_code = session.run(command, folder.absolute(), watcher.listen, settings, output)
     return Report(

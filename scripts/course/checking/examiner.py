@@ -91,7 +91,10 @@ class Examiner:
         if any(count == tolerances[uid].numel() for uid, count in untested.items()) or (
             2 * sum(untested.values()) > total
         ):
-            row.detail = "most of a result is not finite in float64, or rounding alone decides it"
+            row.detail = (
+                "most of a result is not finite in float64, or rounding alone decides it, as when "
+                "fp16 gradients underflow for want of a loss scale"
+            )
             return
         row.state, row.detail = "right", ""
         if 100 * sum(untested.values()) > total:

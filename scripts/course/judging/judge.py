@@ -34,8 +34,8 @@ class Miss:
 
     def __str__(self) -> str:
         return (
-            f"{self.count} of {math.prod(self.tensor.dims)} elements of {self.tensor.label} are "
-            f"wrong or unwritten; the first, at [{listed(self.first)}], is {self.found!r} and "
+            f"{self.count} of {math.prod(self.tensor.dims)} elements of tensor {self.tensor.label} "
+            f"are wrong or unwritten; the first, at [{listed(self.first)}], is {self.found!r} and "
             f"should be {self.expected!r}"
         )
 
