@@ -15,7 +15,7 @@ from support import HAS_GPU, NO_GPU, last_line, make, make_environment, passed, 
 
 CONV = ("conv", "--x=1,8,4,4", "--w=8,8,1,1", *NO_GPU)
 CHECKPOINT = paths.ROOT / "tests/released/checkpoint-format-1.gpt2"
-TINY = ("--layers", "1", "--width", "32", "--heads", "2", "--batch", "4", "--check-steps", "1")
+TINY = ("--layers", "1", "--width", "16", "--heads", "2", "--batch", "2", "--check-steps", "1")
 
 
 @pytest.mark.parametrize(("flag", "name"), [("--emit", "mine.cu"), ("--picture", "mine.dot")])

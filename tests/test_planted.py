@@ -12,7 +12,7 @@ from support import (
     with_a_copy_of_our_objects,
 )
 
-TINY = "--layers 1 --width 32 --heads 2 --batch 4 --check-steps 1"
+TINY = "--layers 1 --width 16 --heads 2 --batch 2 --check-steps 1"
 ARGS = {"35": "--random", "36": TINY}
 
 

@@ -15,6 +15,7 @@ from course.checking.ledger import Ledger
 from course.checking.report import Report
 from course.checking.row import Row
 from course.checking.watcher import Watcher
+from course.explain.report import counted
 from course.judging import runner
 from course.running import profiles
 from course.running.profiles import Profile
@@ -48,8 +49,8 @@ def _cost(watcher: Watcher, seconds: float) -> str:
         return ""
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return (
-        f"cost: {watcher.examined} executions were compared, in {seconds:.1f} s with the program, "
-        f"on {build.cores()} cores and with {gigabytes:.1f} GB"
+        f"cost: {counted(watcher.examined, 'execution')} compared, in {seconds:.1f} s with the "
+        f"program, on {counted(build.cores(), 'core')} and with {gigabytes:.1f} GB"
     )
 
 

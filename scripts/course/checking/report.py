@@ -9,14 +9,10 @@ from typing import Any
 
 from course import paths
 from course.checking.row import VERDICTS, Row
-from course.explain.report import table
+from course.explain.report import counted, table
 from course.verdict import Verdict
 
 COLUMNS = ["graph", "result", "runs", "engine", "TF32", "error", "by", "what"]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _cells(row: Row) -> list[str]:
@@ -89,9 +85,9 @@ class Report:
     def _tally(self) -> str:
         states = collections.Counter(row.state for row in self.rows)
         counts = ", ".join(f"{states[each]} {each.lower()}" for each in VERDICTS if states[each])
-        text = f"of {_count(len(self.rows), 'graph')}, {counts}" if self.rows else "it ran no graph"
+        text = f"of {counted(len(self.rows), 'graph')}, {counts}" if self.rows else "it ran no graph"
         if calls := sum(self.legacy_calls.values()):
-            text += f"; {_count(calls, 'legacy call')} not checked"
+            text += f"; {counted(calls, 'legacy call')} not checked"
         return text
 
     def _why_no_graph(self) -> str:
@@ -126,7 +122,7 @@ class Report:
                 shown = paths.shown(row.folder) if paths.ROOT.samefile(".") else row.folder
                 yield f"  bug report: {shown}"
         for name, count in self.legacy_calls.items():
-            yield f"not checked: {_count(count, 'call')} of {name}, which is of the legacy API"
+            yield f"not checked: {counted(count, 'call')} of {name}, which is of the legacy API"
         if self.cost:
             yield self.cost
 

@@ -30,6 +30,10 @@ def plain(text: str) -> str:
     return "".join(each if each.isprintable() else " " for each in text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def summary_of(graph: Graph) -> str:
     words, count = likeness.of(graph).words, len(graph.operations)
     if words[0] == "attention":
@@ -37,7 +41,7 @@ def summary_of(graph: Graph) -> str:
         sizes = {flag: words[words.index(f"--{flag}") + 1] for flag in ("q", "kv", "dtype")}
         return (
             f"fused attention, {direction}, {sizes['dtype']}: Q {sizes['q']}, K {sizes['kv']}; "
-            f"{count} operation{'s' * (count > 1)}"
+            f"{counted(count, 'operation')}"
         )
     names = [each.mode or each.kind for each in graph.operations]
     first = graph.tensors[0]

@@ -7,7 +7,7 @@ REASONS = {
     "TENSOR_STRIDES of a virtual tensor": (
         "A virtual tensor has no memory, so its strides can change the engine but not the result."
     ),
-    "^(00|13|18|19|20|25|26|34|35|36)-.*DATA_FLOAT of a virtual tensor": (
+    "^(00|13|18|19|20|25|26|34|35|36|37)-.*DATA_FLOAT of a virtual tensor": (
         "In these graphs fp16 at the first edge is one more rounding, and stays inside a bound "
         "that must allow for those that a real engine makes."
     ),
@@ -23,6 +23,10 @@ REASONS = {
     "^11-.*GELU_APPROX_TANH": (
         "The two formulas differ by less than the error of the GPU's tanh. The lesson's table "
         "shows which of them a result fits."
+    ),
+    "^37-.*GELU_FWD": (
+        "The two formulas differ by less than a convolution's bound. In the blocks, the lesson "
+        "tells them apart by their fit."
     ),
     "^(35|36)-.*GELU_APPROX_TANH": (
         "The two formulas differ by less than the rounding to bf16 that GELU's input is charged."

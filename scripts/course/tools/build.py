@@ -73,16 +73,14 @@ def _has_kernels(header: Path) -> bool:
 
 def _compile_unit(name: str, headers: list[Path]) -> tuple[Path, str]:
     """Returns the object, and its digest."""
-    relative = [os.path.relpath(header, compiler.objects_folder()) for header in headers]
-    source = compiler.generated(f"{name}.cpp", "".join(f'#include "{each}"\n' for each in relative))
+    source = compiler.generated(f"{name}.cpp", compiler.including(headers))
     output, inputs = source.with_suffix(".o"), [source, *headers]
     return output, compiler.compile_object(inputs, output, toolchain.HARNESS_LEVEL)
 
 
 def _compile_program(source: Path, binary: Path, *flags: str) -> tuple[Path, str]:
     output = binary.with_name(f".{binary.name}.o")
-    define = f'-DCOURSE_SOURCE_HASH="{lessons.source_hash(source)}"'
-    return output, compiler.compile_object([source], output, toolchain.LESSON_LEVEL, define, *flags)
+    return output, compiler.compile_object([source], output, toolchain.LESSON_LEVEL, *flags)
 
 
 def _compile_grader(source: Path) -> tuple[Path, str]:
@@ -102,7 +100,7 @@ def program(source: Path, binary: Path, workers: int = 1, grader: Path | None = 
         units = [pool.submit(_compile_unit, *unit) for unit in sorted(needed.items())]
     # Of several copies of an inline function the linker keeps the first: the optimized one.
     objects, digests = zip(*(job.result() for job in [*units, *own]), strict=True)
-    compiler.link(objects, binary, "".join(digests))
+    compiler.link(objects, binary, "".join(digests), lessons.source_hash(source))
     stand_in_driver(binary.parent)
 
 

@@ -1,6 +1,7 @@
 """Runs g++ or nvcc for one output, unless that is up to date."""
 
 import hashlib
+import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,12 @@ SYSTEM_HEADERS = """
     algorithm array atomic bit charconv chrono cmath cstring deque filesystem fstream functional
     limits list map memory numeric optional random set sstream string thread unordered_map variant
     vector cuda_runtime.h cuda_bf16.h cuda_fp16.h cuda_fp8.h cudnn.h"""
+# Nearly every lesson and every grader reaches this header, and through it most of the library.
+HARNESS_HEADER = paths.ROOT / "common" / "run" / "steps.h"
+# The link defines it. A hash on the command line would tie the precompiled harness to one program.
+SOURCE_HASH_DECLARATION = """extern "C" const char courseSourceHash[];
+#define COURSE_SOURCE_HASH courseSourceHash
+"""
 # What only nvcc declares. As -D flags, these would make g++ ignore the precompiled headers.
 KERNEL_STAND_INS = """#include <device_launch_parameters.h>
 #undef __launch_bounds__
@@ -72,16 +79,34 @@ def generated(name: str, text: str) -> Path:
     return path
 
 
-def precompiled_system_headers(level: str) -> Path:
-    """Reading the standard library and CUDA's headers is half of a lesson's compile time.
+def including(headers: Sequence[Path]) -> str:
+    """The text of a generated file that includes these headers of the course."""
+    relative = (os.path.relpath(header, objects_folder()) for header in headers)
+    return "".join(f'#include "{each}"\n' for each in relative)
+
+
+def _precompiled(name: str, level: str, headers: Sequence[Path] = ()) -> Path:
+    """The standard library, CUDA's headers and these, whose reading is most of a compile's time.
 
     Each level has its own, since g++ 12 crashes on one that was made at another.
     """
-    text = "".join(f"#include <{name}>\n" for name in SYSTEM_HEADERS.split())
-    header = generated(f"system{level}.h", text)
+    system = "".join(f"#include <{each}>\n" for each in SYSTEM_HEADERS.split())
+    text = system + SOURCE_HASH_DECLARATION + including(headers)
+    header = generated(f"{name}{level}.h", text)
     flags = [*toolchain.COMPILER_FLAGS, level, *include_flags()]
-    make(header.with_suffix(".h.gch"), ["g++", *flags, "-xc++-header", paths.shown(header)], text)
+    command = ["g++", *flags, "-xc++-header", paths.shown(header)]
+    make(header.with_suffix(".h.gch"), command, digest_of(text, texts_of(headers)))
     return header
+
+
+def _precompiled_for(source: Path, level: str) -> Path:
+    """The harness is only for a source that reaches it anyway, so it hides no missing include."""
+    if level == toolchain.LESSON_LEVEL:
+        reached = lessons.sources_of(source, with_definitions=False)
+        defines_a_macro = "#define" in paths.read_text(source)  # which the harness may have to see
+        if HARNESS_HEADER in reached and not defines_a_macro:
+            return _precompiled("harness", level, [HARNESS_HEADER])
+    return _precompiled("system", level)
 
 
 def kernels_as_plain_cpp() -> list[str]:
@@ -107,14 +132,15 @@ def compile_object(sources: Sequence[Path], output: Path, level: str, *more_flag
         ours = [flag if flag.startswith(("-std", "-D")) else f"-Xcompiler={flag}" for flag in flags]
         architecture = "native" if driver.gpu_name() else "sm_75"
         command = [str(toolchain.nvcc().program), "-x", "cu", f"-arch={architecture}", *ours]
+        preamble = generated("source_hash.h", SOURCE_HASH_DECLARATION)
     else:
-        precompiled = ["-include", paths.shown(precompiled_system_headers(level))]
-        command = ["g++", "-x", "c++", *flags, *precompiled]
-    command += [*include_flags(), "-c", paths.shown(sources[0])]
+        command = ["g++", "-x", "c++", *flags]
+        preamble = _precompiled_for(sources[0], level)
+    command += ["-include", paths.shown(preamble), *include_flags(), "-c", paths.shown(sources[0])]
     return make(output, command, digest_of(texts, driver.gpu_name()))
 
 
-def link(objects: Sequence[Path], binary: Path, inputs: str) -> None:
+def link(objects: Sequence[Path], binary: Path, inputs: str, source_hash: str = "") -> None:
     cudnn, cuda = toolchain.cudnn().lib, toolchain.nvcc().include.parent
     libraries = [
         *(f"-L{folder}" for folder in (cudnn, cuda / "lib", cuda / "lib64")),
@@ -123,4 +149,5 @@ def link(objects: Sequence[Path], binary: Path, inputs: str) -> None:
         *("-Xlinker", f"-rpath={cudnn}"),
         "-Wl,--disable-new-dtags",  # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH
     ]
-    make(binary, ["g++", *map(paths.shown, objects), *libraries], inputs)
+    command = ["g++", *map(paths.shown, objects), "-xc", "-", *libraries]
+    make(binary, command, inputs, f'const char courseSourceHash[] = "{source_hash}";\n')
