@@ -58,3 +58,8 @@ if __name__ == "__main__":
         sys.exit("Interrupted. What was installed, built or recorded so far is kept.")
     except BrokenPipeError:  # as in `make trace | head`
         os._exit(0)
+    except OSError as error:  # such as a full disk
+        where = f"{error.filename}: " if error.filename else ""
+        failure = CourseError(f"{where}{error.strerror or error}").verdict
+        print(failure)
+        sys.exit(failure.exit_code)

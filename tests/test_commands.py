@@ -154,3 +154,16 @@ def test_a_refusal_gives_one_reason_and_a_command_that_explains_it(command, exit
 def test_a_problem_past_the_memory_limit_is_refused(flags, words):
     done = run_binary("01", *flags.split(), *NO_GPU)
     assert (done.returncode, words in done.stdout) == (2, True)
+
+
+def test_a_tilde_in_args_is_the_home_where_a_shell_would_take_it(monkeypatch):
+    monkeypatch.setenv("HOME", "/my home")
+    words = Request.parse("", "--save ~/a --resume=~/b --prompt '~/c ~/d' e~/f", "").args
+    assert words == ("--save", "/my home/a", "--resume=/my home/b", "--prompt", "~/c ~/d", "e~/f")
+
+
+def test_a_file_that_cannot_be_written_is_a_verdict_and_no_traceback(tmp_path):
+    (copy_course(tmp_path) / "build").write_text("in the way, as on a full disk")
+    done = make("standalone", "LESSON=01", folder=tmp_path)
+    assert last_line(done).startswith("VERDICT: FAIL")
+    assert "Traceback" not in done.stderr

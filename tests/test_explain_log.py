@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from course import paths
 from course.explain import pasted
-from course.graphs import call_file, cudnn_json, likeness
+from course.graphs import building, call_file, cudnn_json, likeness
+from course.graphs.form import Tensor, channels_last
 from explaining import answer, described, findings, printed
 from explaining import log_of as fresh_log_of
 from support import NO_GPU, last_line, make, seeded
@@ -139,6 +140,39 @@ def test_a_cut_off_end_is_noted_and_leaves_the_answer(tmp_path, cut_before):
     assert (found["verdict"], len(found["graphs"])) == ("PLANNED", 1)
     assert any("cut off" in each for each in found["notes"])
     assert answer(saved(tmp_path, last[:end]), *NO_GPU)["verdict"] in ("INVALID", "SKIP")
+
+
+def test_each_refusal_stays_with_its_own_process():
+    def records_of(line):
+        return [f"{each}\n\n" for each in log_of(line).split("\n\n")]
+
+    def ranked(rank, line):
+        return [f"[rank{rank}]: {each}\n" for each in log_of(line).splitlines()]
+
+    for parts in ((records_of(REFUSED), records_of(PLAIN)), (ranked(0, REFUSED), ranked(1, PLAIN))):
+        mixed = "".join(itertools.chain(*itertools.zip_longest(*parts, fillvalue="")))
+        found = {each.graph: each.history for each in findings(mixed)}
+        assert found == {
+            x.graph: x.history for line in (REFUSED, PLAIN) for x in findings(log_of(line))
+        }
+
+
+def test_the_log_of_a_healthy_plan_for_a_profile_names_no_trouble(tmp_path):
+    found = answer(saved(tmp_path, log_of("attention --q 1,2,64,64")), *NO_GPU)
+    assert (found["verdict"], found["troubleshooting"]) == ("PLANNED", [])
+    assert found["graphs"][0]["logged_errors"] == []
+    assert "make check" in found["notes"][-1]
+
+
+def test_a_fused_line_is_told_to_become_an_image(tmp_path):
+    geometry = building.Geometry((1,), (1,), (1,), (1,))
+    shapes = (2, 80, 100), (64, 80, 3), (2, 64, 100), (1, 64, 1)
+    x, w, y, bias = (Tensor(0, "CUDNN_DATA_HALF", dims, channels_last(dims)) for dims in shapes)
+    graph = building.convolution("conv", x, w, y, geometry).plus(bias).then("GELU_FWD").graph()
+    found = answer(saved(tmp_path, json.dumps(cudnn_json.written(graph))), *NO_GPU)
+    (refused,) = found["graphs"]
+    assert (refused["cause"], found["troubleshooting"]) == ("unsupported pattern", [])
+    assert refused["nearby"][0]["change"] == "the 1-D convolution as 2-D, with a height of 1"
 
 
 def test_a_longer_log_takes_no_more_memory():

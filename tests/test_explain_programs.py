@@ -1,76 +1,17 @@
-"""Programs in and out: a reader's model, and the files that --emit and --raw write."""
+"""The programs that --emit and --raw write."""
 
 import subprocess
 
 import pytest
 
 from course import lessons, paths
-from course.explain import model
 from course.goals import standalone
 from course.graphs import descriptors, recorded
 from course.running import process
 from course.running.runner import Program
 from course.tools import compiler, toolchain
-from explaining import answer, described, printed
+from explaining import described, printed
 from support import HAS_GPU, NO_GPU, make
-
-MODELS = """
-import sys
-import torch
-from torch import nn
-
-mobile = nn.Sequential(
-    nn.Conv2d(8, 48, 1), nn.BatchNorm2d(48), nn.ReLU6(), nn.Conv2d(48, 48, 3, 2, 1, groups=48)
-).cuda().eval()
-for _ in range(2):
-    with torch.inference_mode(), torch.autocast("cuda"):
-        mobile(torch.randn(int(sys.argv[1]), 8, 8, 8, device="cuda"))
-up = nn.Sequential(nn.ConvTranspose2d(16, 8, 2, 2), nn.GroupNorm(2, 8)).to("cuda:0")
-up(torch.randn(1, 16, 4, 4).to(memory_format=torch.channels_last)).sum().backward()
-layer = nn.TransformerEncoderLayer(32, 2, 64, dropout=0).bfloat16()
-layer(torch.randn(6, 1, 32).bfloat16()).sum().backward()
-torch.cuda.synchronize()
-"""
-
-
-def test_a_models_layers_are_collected_once_each_with_their_real_types(tmp_path):
-    (tmp_path / "model.py").write_text(MODELS)
-    found = [
-        described(" ".join(each.words)) for each in model.findings(tmp_path / "model.py", ["3"])
-    ]
-    attention = "attention --q 1,2,6,16 --kv 1,2,6,16"
-    starts = [
-        "conv --x 3,8,8,8 --w 48,8,1,1 --dtype fp16 --layout nchw",
-        "batchnorm --x 3,48,8,8 --inference --dtype fp16",
-        "conv --x 3,48,8,8 --w 48,1,3,3 --pad 1,1 --stride 2,2 --dtype fp16",
-        "convtranspose --x 1,16,4,4 --w 16,8,2,2 --stride 2,2 --dtype fp32 --layout nhwc",
-        "groupnorm --x 1,8,8,8 --groups 2",
-        "wgrad --x 1,8,8,8 --w 16,8,2,2 --stride 2,2",
-        f"{attention} --dtype bf16",
-        "layernorm --x 6,32 --dtype bf16",
-        f"{attention} --backward --dtype bf16",
-    ]
-    assert [
-        each.arguments[: len(start)] for each, start in zip(found, starts, strict=True)
-    ] == starts
-
-
-def test_a_model_gets_one_table_of_graphs_by_cards(tmp_path):
-    file = tmp_path / "my model.py"
-    file.write_text(
-        "import torch\nprint('noise')\n"
-        "torch.nn.Conv2d(8, 8, 3).bfloat16()(torch.ones(1, 8, 5, 5).bfloat16())"
-    )
-    lines = make("explain", f"PROGRAM={file}", "GPU=t4,a100").stdout.splitlines()
-    assert "PyTorch's own choice of kernel may differ" in lines[0]
-    assert [each.strip() for each in lines[3].split("|")[1:4]] == ["1", "refused", "planned"]
-    assert "    would plan: fp16" in lines
-    assert lines[-1].startswith("VERDICT: UNSUPPORTED")
-
-
-def test_a_program_that_fails_is_no_model_without_layers(tmp_path):
-    (tmp_path / "broken.py").write_text("raise SystemExit(7)")
-    assert "exit code 7" in answer(program=tmp_path / "broken.py")["detail"]
 
 
 def compiled(source):

@@ -146,3 +146,10 @@ def test_several_cards_make_one_table():
     verdicts = {card: each["verdict"] for card, each in found["graphs"][0]["cards"].items()}
     assert verdicts == {"t4": "UNSUPPORTED", "a100": "PLANNED"}
     assert answer(*LAYER.split(), "--gpu=t4,t5")["verdict"] == "INVALID"
+
+
+@pytest.mark.parametrize(("more", "ragged"), [("", 4), ("--v 32", 4), ("--backward", 9)])
+def test_packed_sequences_can_be_typed(more, ragged):
+    line = f"attention --q 2,4,64,64 --kv 2,2,128,64 --causal --layout thd {more}"
+    assert sum(bool(each.offsets) for each in described(line).graph.tensors) == ragged
+    assert answer(*line.split(), "--gpu=sm90")["verdict"] == "PLANNED"

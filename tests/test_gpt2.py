@@ -8,12 +8,13 @@ import pytest
 import torch
 
 from course import paths
-from course.gpt2 import tokens
+from course.gpt2 import export, tokens
+from course.tools import hub
 from support import NO_GPU, needs_gpu, passed, run, run_binary
 
 LESSON = "35-gpt2"
 CONTEXT = 64
-PROMPTS = ["naïve 🙂 $(x) `y`", "A", 'say "hi";\r\n日本']
+PROMPTS = ["naïve 🙂 $(x) `y`", "--- A ---", 'say "hi";\r\n日本']
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +109,7 @@ def test_a_bad_prompt_is_invalid(tiny, flags, message):
 @pytest.mark.parametrize(
     ("file", "damage", "message"),
     [
-        ("model.safetensors", lambda data: data[:-1000], "truncated, or not this GPT-2"),
+        ("model.safetensors", lambda data: data[:-1000], "cannot load the weights"),
         ("config.json", lambda data: data.replace(b'"gpt2"', b'"bert"'), "model_type is 'bert'"),
         ("config.json", lambda data: data.replace(b"gelu_new", b"relu"), "activation_function"),
         ("config.json", lambda data: data.replace(b'"n_layer": 1', b'"n_layer": 2'), "h.1."),
@@ -124,7 +125,7 @@ def test_a_damaged_or_foreign_folder_is_invalid(tiny, tmp_path, file, damage, me
 
 
 def test_a_folder_without_a_model_is_invalid(tmp_path):
-    assert "has no config.json and no tokenizer.json" in run(LESSON, "--model", str(tmp_path)).text
+    assert "has no config.json" in run(LESSON, "--model", str(tmp_path)).text
 
 
 def test_without_weights_it_says_that_they_are_seeded():
@@ -146,10 +147,61 @@ def test_a_second_start_builds_no_plan(tiny):
     assert "plans: 0 built" in passed(LESSON, "--model", str(tiny), "--prompt", "another").text
 
 
-def test_a_tokenizer_that_was_saved_padding_leaves_the_prompt_as_it_is(tiny, tmp_path):
-    tokenizer = tokens.tokenizer_of(tiny)
+def with_weights(change, name="model.safetensors"):
+    def rewrite(folder):
+        from safetensors.torch import load_file, save_file
+
+        state = change(load_file(folder / "model.safetensors"))
+        (folder / "model.safetensors").unlink()
+        (torch.save if name.endswith(".bin") else save_file)(state, folder / name)
+
+    return rewrite
+
+
+def renamed(old, new):
+    return with_weights(lambda state: {key.replace(old, new): x for key, x in state.items()})
+
+
+def in_shards(folder):
+    model = hub.model_in(folder, "GPT2LMHeadModel")
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder, max_shard_size="100KB")
+
+
+def with_another_name_for_gelu(folder):
+    config = (folder / "config.json").read_text()
+    (folder / "config.json").write_text(config.replace("gelu_new", "gelu_pytorch_tanh"))
+
+
+def with_a_padding_tokenizer(folder):
+    tokenizer = tokens.tokenizer_in(folder)
     tokenizer.enable_padding(length=4)
     tokenizer.enable_truncation(4)
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
-    loaded = tokens.tokenizer_of(tmp_path)
-    assert [len(loaded.encode(text).ids) for text in ("ab", "abcdefg")] == [2, 7]
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def with_vocabulary_and_merges(folder):
+    tokens.tokenizer_in(folder).model.save(str(folder))
+    (folder / "tokenizer.json").unlink()
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        with_weights(dict, "pytorch_model.bin"),
+        renamed("transformer.wte", "lm_head"),
+        renamed("transformer.", "_orig_mod.transformer."),
+        renamed("transformer.", ""),
+        in_shards,
+        with_another_name_for_gelu,
+        with_a_padding_tokenizer,
+        with_vocabulary_and_merges,
+    ],
+)
+def test_a_model_saved_in_another_way_gives_the_same_export(tiny, tmp_path, rewrite):
+    rewrite(shutil.copytree(tiny, tmp_path / "other"))
+    export.export(tiny, tmp_path / "usual.gpt2")
+    export.export(tmp_path / "other", tmp_path / "other.gpt2")
+    assert (tmp_path / "other.gpt2").read_bytes() == (tmp_path / "usual.gpt2").read_bytes()
+    tokenizer = tokens.tokenizer_of(tmp_path / "other.gpt2")
+    assert [len(tokenizer.encode(text).ids) for text in ("ab", "abcdefg")] == [2, 7]

@@ -1,4 +1,4 @@
-// A typed attention problem's graph: lessons 17, 18 and 28, with V's own dimension.
+// A typed attention problem's graph: lessons 17, 18, 27 and 28, with V's own dimension.
 #pragma once
 
 #include <utility>
@@ -6,7 +6,9 @@
 #include "../cudnn/attention.h"
 #include "../cudnn/attention_backward_stages.h"
 #include "../cudnn/attention_dropout.h"
+#include "../cudnn/attention_packed.h"
 #include "../cudnn/attention_score_gradients.h"
+#include "../cudnn/ragged.h"
 #include "graph_calls.h"
 
 namespace course {
@@ -42,9 +44,47 @@ class AttentionStages {
     sumOverKeys(graph, dS, kT, layoutOf(problem_, "kv"), accumulator, dQ);
   }
 
+  void raggedForward() {
+    const SequenceLengths lengths = {at('m'), at('n')};
+    const bool hasOwnOffsets = problem_.valueDim > 0;
+    const Descriptor products =
+        scaledScores(graph, ragged('q', "q", 'M'), raggedT('k', "kv"), lengths);
+    const Descriptor stats = graph.edge(CUDNN_DATA_FLOAT, graph.shape.stats());
+    const Descriptor p =
+        softmaxWithStats(graph, maskedScores(graph, products, {}, lengths), stats, problem_.type);
+    weightedValues(graph, p, ragged('v', "v", hasOwnOffsets ? 'P' : 'N'),
+                   ragged('y', "y", hasOwnOffsets ? 'O' : 'M'), lengths);
+  }
+
+  void raggedBackward() {
+    packedBackward(graph, problem_.type,
+                   {.q = ragged('q', "q", 'M'),
+                    .kT = raggedT('k', "kv"),
+                    .vT = raggedT('v', "v"),
+                    .o = ragged('o', "y", 'M'),
+                    .dO = ragged('g', "y", 'M'),
+                    .dQ = ragged('y', "q", 'M'),
+                    .dK = ragged('K', "kv", 'N'),
+                    .dV = ragged('V', "v", 'N'),
+                    .stats = at('l'),
+                    .r = at('r'),
+                    .accumulator = at('a'),
+                    .lengths = {at('m'), at('n')},
+                    .keyOffsets = at('N')});
+  }
+
   AttentionGraph graph;
 
  private:
+  Descriptor ragged(int64_t uid, const std::string& flag, int64_t offsets) const {
+    const cudnnDataType_t type = uid == 'y' ? problem_.outType() : problem_.type;
+    return raggedTensor(uid, type, layoutOf(problem_, flag), at(offsets));
+  }
+
+  Descriptor raggedT(int64_t uid, const std::string& flag) const {
+    return raggedTensor(uid, problem_.type, transposed(layoutOf(problem_, flag), 2, 3), at('N'));
+  }
+
   const Descriptor& at(int64_t uid) const { return tensors_.at(uid); }
 
   std::optional<Descriptor> bias() const {

@@ -16,6 +16,11 @@ inline Cause diagnose(const Problem& problem, const Answer& answer, const Plans&
   const auto pattern = [](const std::string& why) {
     return Cause{"unsupported pattern", "an unsupported pattern: the shapes are valid, but " + why};
   };
+  const auto plansOnlyOnNewer = [&] {
+    Problem onNewest = problem;
+    onNewest.gpu = kNewestProfile;
+    return answer.capability < kHopper && plans(onNewest) == true;
+  };
   const std::string first = answer.reasons.empty() ? "" : answer.reasons.front();
   if (answer.ending == "known fault") return {"known fault", first};
   if (answer.ending == "other cudnn")
@@ -27,6 +32,7 @@ inline Cause diagnose(const Problem& problem, const Answer& answer, const Plans&
     return tooOld("there is no bf16 on this card; it needs Ampere or newer");
   if (answer.stage == "guard") {
     if (problem.type == CUDNN_DATA_FLOAT) return pattern("fused attention needs 16-bit inputs");
+    if (plansOnlyOnNewer()) return tooOld(first);
     const bool ragged = first.starts_with("the head dimension must be a multiple of 8");
     return pattern(ragged ? "the head dimension is no multiple of 8" : first);
   }
@@ -39,10 +45,7 @@ inline Cause diagnose(const Problem& problem, const Answer& answer, const Plans&
   if (answer.ending != "refused")
     return {"crash", "cuDNN " + answer.ending + " on this problem, where it should have answered"};
 
-  Problem onNewest = problem;
-  onNewest.gpu = kNewestProfile;
-  if (answer.capability < kHopper && plans(onNewest) == true)
-    return tooOld("the same problem plans for an H100");
+  if (plansOnlyOnNewer()) return tooOld("the same problem plans for an H100");
   if (keepsRank(problem)) {
     return pattern(
         "cuDNN wants the leading dimensions to form one even batch. PyTorch takes this, and "

@@ -86,6 +86,10 @@ inline void printText(const Explanation& explanation) {
   if (problem && !answer.engines.empty()) printEngines(*problem, answer);
   for (const std::string& warning : answer.warnings) std::printf("warning: %s\n", warning.c_str());
   if (!cause.name.empty()) printRefusal(explanation);
+  if (verdict.word != kPlanned.word) return;
+  std::puts(  // also in scripts/course/explain/command.py
+      "A plan does not prove that its kernel runs, or is right. For a wrong or non-finite result, "
+      "run the program on its GPU under: make check PROGRAM=...");
 }
 
 template <class Item, class ToJson>

@@ -49,6 +49,8 @@ struct Problem {
   bool isFp8() const { return type == CUDNN_DATA_FP8_E4M3 || type == CUDNN_DATA_FP8_E5M2; }
   bool isPooling() const { return kind == Kind::kMaxPool || kind == Kind::kAvgPool; }
 
+  bool isRagged() const { return order == Order::kThd; }
+
   cudnnDataType_t outType() const {
     const bool logical = !chain.empty() && formOf(chain.back()).isLogical();
     return statedOutType.value_or(logical ? CUDNN_DATA_BOOLEAN : type);

@@ -41,7 +41,7 @@ inline Flags declaredFlags() {
   flags.text("dtype", "fp16", "fp16 (the default), bf16, fp32, fp64, fp8, e5m2 or int8");
   flags.text("out-dtype", "fp32", "the result's type, if it is not --dtype");
   flags.text("compute-dtype", "fp32", "of the sums; fp32, or fp64 for fp64, or int32 for int8");
-  flags.text("layout", "nhwc", "nchw, nhwc or bshd; by default what most engines want");
+  flags.text("layout", "nhwc", "nchw, nhwc, bshd or thd; by default what most engines want");
   for (const std::string name : {"x", "w", "a", "b", "q", "kv", "v", "y"})
     flags.text(name + "-strides", "", "strides of " + name + " in elements, overruling --layout");
   flags.text("then", "bias,leaky_relu=0.2", "a chain of pointwise steps");

@@ -45,7 +45,11 @@ COURSE_INLINE Descriptor poolingMathOf(const Problem& problem) {
 COURSE_INLINE void addAttention(Step& step, const Problem& problem, const TensorsByUid& tensors,
                                 const Descriptor& out) {
   AttentionStages stages(problem, tensors);
-  if (problem.backward) {
+  if (problem.isRagged() && problem.backward) {
+    stages.raggedBackward();
+  } else if (problem.isRagged()) {
+    stages.raggedForward();
+  } else if (problem.backward) {
     stages.backward(out);
   } else {
     stages.forward(out);

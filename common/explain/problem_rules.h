@@ -67,6 +67,12 @@ inline void requireValidAttentionOptions(const Problem& problem) {
   }
   if (problem.backward && !problem.chain.empty())
     throw Invalid("--then does not go with --backward");
+  const bool hasOptions =
+      !problem.scoreBias.empty() || problem.dropout > 0 || !problem.chain.empty();
+  if (problem.isRagged() && hasOptions)
+    throw Invalid("--layout thd does not go with --bias, --dropout or --then; give a log instead");
+  if (problem.isRagged() && problem.backward && problem.valueDim > 0)
+    throw Invalid("--layout thd with --backward takes no --v of another size; give a log instead");
   if (problem.isFp8())
     throw Invalid("cuDNN's fp8 attention has scales that cannot be typed; give a log of its graph");
 }
@@ -108,8 +114,8 @@ inline void requireValid(const Problem& problem) {
   if (problem.isPooling()) requireValidPooling(problem.convolution());
   if (problem.kind == Kind::kPointwise && problem.chain.empty())
     throw Invalid("pointwise needs --then");
-  if (problem.order == Order::kBshd && problem.kind != Kind::kAttention)
-    throw Invalid("--layout bshd is for attention alone");
+  if (problem.order >= Order::kBshd && problem.kind != Kind::kAttention)
+    throw Invalid("--layout " + spelled(kOrders, problem.order) + " is for attention alone");
   requirePlannable("--" + problem.operands().front() + ": the output", problem.y());
   for (const auto& [name, strides] : problem.strides)
     requireValidStrides(name, {sizesOf(problem, name), strides});

@@ -119,7 +119,7 @@ COURSE_INLINE Layout layoutOf(const Problem& problem, const std::string& name) {
   if (problem.isRowNorm()) return rowLayout(problem, name, layout);
   if (problem.kind == Kind::kMatmul) return matrixLayout(problem, name, layout);
   if (!stated && problem.order == Order::kChannelsLast) layout = nhwc(layout.dims);
-  if (!stated && problem.order == Order::kBshd) layout = bshd(layout.dims);
+  if (!stated && problem.order >= Order::kBshd) layout = bshd(layout.dims);
   return asImage(layout);
 }
 
@@ -134,6 +134,19 @@ inline TensorSpec operandSpec(const Problem& problem, const std::string& name, i
   return {name, uid, uid == 'y' ? problem.outType() : problem.type, layoutOf(problem, flag)};
 }
 
+// Offsets count elements, so V and O need their own if their heads have another size.
+inline void addLengthsAndOffsets(const Problem& problem, std::vector<TensorSpec>& inputs) {
+  const int64_t batch = problem.attention().batch;
+  const Layout lengths = packed({batch, 1, 1, 1}), offsets = packed({batch + 1, 1, 1, 1});
+  inputs.push_back({"q_lengths", 'm', CUDNN_DATA_INT32, lengths});
+  inputs.push_back({"k_lengths", 'n', CUDNN_DATA_INT32, lengths});
+  inputs.push_back({"q_offsets", 'M', CUDNN_DATA_INT32, offsets});
+  inputs.push_back({"k_offsets", 'N', CUDNN_DATA_INT32, offsets});
+  if (problem.valueDim == 0) return;
+  inputs.push_back({"y_offsets", 'O', CUDNN_DATA_INT32, offsets});
+  inputs.push_back({"v_offsets", 'P', CUDNN_DATA_INT32, offsets});
+}
+
 inline ProblemTensors attentionTensors(const Problem& problem) {
   const auto spec = std::bind_front(operandSpec, problem);
   ProblemTensors tensors = {{spec("q", 'q', "q"), spec("k", 'k', "kv"), spec("v", 'v', "v")},
@@ -145,6 +158,7 @@ inline ProblemTensors attentionTensors(const Problem& problem) {
     inputs.push_back({"seed", 's', CUDNN_DATA_INT64, packed({1, 1, 1, 1})});
     inputs.push_back({"offset", 'f', CUDNN_DATA_INT64, packed({1, 1, 1, 1})});
   }
+  if (problem.isRagged()) addLengthsAndOffsets(problem, inputs);
   if (!problem.backward) return tensors;
 
   const Layout perQuery = packed(problem.attention().stats());
@@ -152,7 +166,7 @@ inline ProblemTensors attentionTensors(const Problem& problem) {
   inputs.push_back({"stats", 'l', CUDNN_DATA_FLOAT, perQuery});
   outputs = {spec("dq", 'y', "q"), spec("dk", 'K', "kv"), spec("dv", 'V', "v")};
   outputs.push_back({"scratch_rows", 'r', CUDNN_DATA_FLOAT, perQuery});
-  if (!problem.policy.deterministic)
+  if (!problem.policy.deterministic || problem.isRagged())  // packed, it always accumulates
     outputs.push_back({"scratch_dq", 'a', CUDNN_DATA_FLOAT, packed(problem.attention().q())});
   return tensors;
 }
@@ -242,7 +256,7 @@ COURSE_INLINE bool hasBound(const Problem& problem) {
                           problem.computeType() == CUDNN_DATA_FLOAT;
   const bool usualOptions = problem.valueDim == 0 && problem.scoreBias.empty() &&
                             problem.window.empty() && problem.dropout == 0 && !problem.backward &&
-                            !problem.inference;
+                            !problem.inference && !problem.isRagged();
   const bool usualSteps =
       std::ranges::all_of(problem.chain, [](ChainStep step) { return step <= ChainStep::kGelu; });
   return problem.calls.empty() && problem.kind <= Kind::kBatchNorm && usualTypes && usualOptions &&

@@ -22,7 +22,7 @@ enum class Kind {
   kPointwise,  // a chain alone
   kGraph,      // known only by its calls; see graph_calls.h
 };
-enum class Order { kPacked, kChannelsLast, kBshd };
+enum class Order { kPacked, kChannelsLast, kBshd, kThd };  // kThd: bshd, with no padding
 
 // Each table follows its enum's order. A row's first spelling is the one that is printed.
 using Spellings = std::vector<std::vector<std::string>>;
@@ -48,7 +48,8 @@ inline const Spellings kOrders = {{"nchw", "ncw", "ncl", "ncdhw", "bhsd", "row-m
                                    "contiguous_format", "channels_first", "channels-first"},
                                   {"nhwc", "nwc", "nlc", "ndhwc", "column-major", "channels_last",
                                    "channels-last", "channels_last_3d"},
-                                  {"bshd"}};
+                                  {"bshd"},
+                                  {"thd", "packed-sequences", "ragged"}};
 
 inline Spellings stepSpellings() {
   Spellings table;

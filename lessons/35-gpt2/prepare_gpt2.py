@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from course import paths
-from course.gpt2.tokens import tokenizer_of
+from course.gpt2.tokens import kept_beside, tokenizer_of
 from course.running.preparing import taken
 from course.tools import install
 from course.verdict import Invalid
@@ -25,7 +25,7 @@ def _fetched() -> Path | None:
             return FETCHED
         print(f"fetching {REPOSITORY} (550 MB) into {paths.shown(FETCHED)}", file=sys.stderr)
         try:
-            install.ensure(["hub", "gpt2"])
+            install.ensure(["hub"])
             from huggingface_hub import hf_hub_download
 
             for name in FILES:
@@ -37,25 +37,25 @@ def _fetched() -> Path | None:
 
 
 def _exported(folder: Path) -> Path:
-    if missing := [name for name in FILES if not (folder / name).is_file()]:
-        raise Invalid(f"--model: {paths.shown(folder)} has no {' and no '.join(missing)}")
-    states = [(folder / name).stat() for name in FILES]
-    identity = (folder.resolve(), [(each.st_size, each.st_mtime_ns) for each in states])
+    if not (folder / "config.json").is_file():
+        raise Invalid(f"--model: {paths.shown(folder)} has no config.json")
+    states = {file.name: file.stat() for file in sorted(folder.iterdir()) if file.is_file()}
+    identity = folder.resolve(), [(name, x.st_size, x.st_mtime_ns) for name, x in states.items()]
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
     target = paths.BUILD / "exports" / f"{digest}.gpt2"
     with paths.locked(target):
-        if not target.exists():
+        if not (target.exists() and kept_beside(target).exists()):
             from course.gpt2.export import export  # imports PyTorch, which a bad flag need not
 
             export(folder, target)
     return target
 
 
-def _token_lists(prompts: list[str], model: Path | None) -> str:
+def _token_lists(prompts: list[str], export: Path | None) -> str:
     """Seeded weights, and lesson 36's, take a text's bytes as its tokens."""
     texts = [os.fsencode(each).decode(errors="replace").replace("\r\n", "\n") for each in prompts]
-    if model and model.is_dir():
-        tokenizer = tokenizer_of(model)
+    if export:
+        tokenizer = tokenizer_of(export)
         lists = [tokenizer.encode(text).ids for text in texts]
     else:
         lists = [list(text.encode()) for text in texts]
@@ -80,8 +80,9 @@ def prepare(args: list[str]) -> list[str]:
     model = paths.ROOT / Path(models[-1].strip()).expanduser() if models else None
     if not model and not flags & {"--random", "--bench"}:
         model = _fetched()
+    export = _exported(model) if model and model.is_dir() else None
     if model:
-        args.append(f"--model={paths.shown(_exported(model) if model.is_dir() else model)}")
+        args.append(f"--model={paths.shown(export or model)}")
     if prompts or (model and "--tokens" not in flags):
-        args.append(f"--tokens={_token_lists(prompts or [DEFAULT_PROMPT], model)}")
+        args.append(f"--tokens={_token_lists(prompts or [DEFAULT_PROMPT], export)}")
     return args

@@ -85,7 +85,9 @@ class Report:
     def _tally(self) -> str:
         states = collections.Counter(row.state for row in self.rows)
         counts = ", ".join(f"{states[each]} {each.lower()}" for each in VERDICTS if states[each])
-        text = f"of {counted(len(self.rows), 'graph')}, {counts}" if self.rows else "it ran no graph"
+        text = (
+            f"of {counted(len(self.rows), 'graph')}, {counts}" if self.rows else "it ran no graph"
+        )
         if calls := sum(self.legacy_calls.values()):
             text += f"; {counted(calls, 'legacy call')} not checked"
         return text

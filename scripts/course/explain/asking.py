@@ -55,6 +55,11 @@ class Asker:
     binary: Path
     card: str  # empty for this machine's
     policy: list[str]
+    release: str = ""  # of cuDNN, if several are compared
+
+    @property
+    def column(self) -> str:
+        return self.release or self.card
 
     @property
     def _further(self) -> list[str]:
@@ -87,7 +92,8 @@ class Asker:
             if answer["verdict"] == "INVALID":  # no rule for typed problems may refuse it
                 like = likeness.unlike_any(graph)
                 answer = self.typed(like.words, calls, *further)
-        answer["output"] = answer["output"] or list(graph.operations[-1].outputs[0].dims)
+        if like.words[0] != "attention":  # whose last operation need not be the one that writes O
+            answer["output"] = list(graph.operations[-1].outputs[0].dims)
         if not like.exact:
             answer["command"] = None
         return answer

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from course.explain import cards
 from course.graphs.form import Dims
 from course.running import profiles
 from course.tools import driver
 from course.verdict import Invalid
 
-OWN_FLAGS = ("emit", "picture", "tensors", "graph")
+OWN_FLAGS = ("emit", "picture", "tensors", "graph", "cudnn")
 # Those of the lesson that apply to any graph.
 POLICY_FLAGS = (
     "deterministic",
@@ -24,8 +25,12 @@ POLICY_FLAGS = (
     "search-budget",
 )
 NOT_TYPED_FLAGS = (*OWN_FLAGS, *POLICY_FLAGS, "gpu", "json")
+FLOAT_TYPES = {"half": "fp16", "float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 HELP = """make explain also takes these; docs/explain.md has examples:
-  FILE ...                     in place of an operation: a log or an error text; - is standard input
+  FILE ...                     in place of an operation: a log, an error text or an ONNX model;
+                               - is standard input
+  --sizes batch=1,length=128   the sizes that an ONNX model leaves open
+  --cudnn 9.10,9.19,9.29       one table of graphs by releases; each is a download
   --gpu t4,a100                one table of graphs by cards; all for every profile
   --emit FILE.cu               write the graph as a program of literal backend calls
   --picture FILE.svg           draw the graph; FILE.dot needs no Graphviz
@@ -48,7 +53,8 @@ def _cards(text: str) -> list[str]:
         return [each.name for each in profiles.every()]
     if "/" in text or os.path.isfile(text):  # noqa: PTH113 (Path's raises for a long name)
         return [text] if not re.search(r"\.json\s*,", text) else re.split(r"\s*,\s*", text)
-    return list(dict.fromkeys(re.findall(r"[^\s,;]+", text.lower()))) or [text]
+    names = re.findall(r"(?:rtx )?[^\s,;]+", text.lower())
+    return list(dict.fromkeys(map(cards.profile_name, names))) or [text]
 
 
 @dataclass
@@ -97,11 +103,29 @@ class Options:
 
     @property
     def runs_kernels(self) -> bool:
-        return self.cards == [""] and driver.gpu_name() is not None
+        return self.cards == [""] and "cudnn" not in self.flags and driver.gpu_name() is not None
 
     @property
     def is_for_lesson_alone(self) -> bool:
         return not (self.files or self.flags.keys() & OWN_FLAGS or len(self.cards) > 1)
+
+    @property
+    def symbolic_sizes(self) -> dict[str, int]:
+        sizes = {}
+        for pair in filter(None, re.split(r"(?<=\d)[\s,;]+", self.text("sizes"))):
+            name, _, number = (each.strip() for each in pair.rpartition("="))
+            if not (name and re.fullmatch(r"0*[1-9]\d{0,11}", number)):
+                raise Invalid(f"--sizes takes name=number, with commas between, not {pair[:60]!r}")
+            sizes[name] = int(number)
+        return sizes
+
+    @property
+    def float_type(self) -> str:
+        word = self.text("dtype").lower().removeprefix("torch.")
+        word = FLOAT_TYPES.get(word, word)
+        if word not in ("", *FLOAT_TYPES.values()):
+            raise Invalid(f"--dtype of a model is fp16, bf16 or fp32, not {word[:30]!r}")
+        return word
 
     @property
     def supplied(self) -> dict[str, Dims]:

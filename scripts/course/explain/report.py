@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from course.explain import releases
 from course.explain.asking import Answer
-from course.explain.finding import Finding, History
+from course.explain.finding import Finding, History, Unplanned
 from course.graphs import likeness
 from course.graphs.form import TYPES, Graph, listed
 from course.verdict import Verdict
@@ -44,7 +45,7 @@ def summary_of(graph: Graph) -> str:
             f"{counted(count, 'operation')}"
         )
     names = [each.mode or each.kind for each in graph.operations]
-    first = graph.tensors[0]
+    first = graph.operations[0].tensors.get("X", graph.tensors[0])
     dtype = (
         TYPES[first.type].word if first.type in TYPES else first.type.removeprefix("CUDNN_DATA_")
     )
@@ -57,10 +58,18 @@ class Row:
     number: int
     finding: Finding
     answers: dict[str, Answer]  # by card
+    by_release: bool = False  # or else by cuDNN's release, the oldest first
 
     @property
     def worst(self) -> Answer:
         return min(self.answers.values(), key=lambda each: WORST_FIRST.index(each["verdict"]))
+
+    @property
+    def on_releases(self) -> str:
+        """Of a graph that one of them refuses."""
+        if not self.by_release or self.worst["verdict"] != "UNSUPPORTED":
+            return ""
+        return releases.conclusion({k: x["verdict"] == "PLANNED" for k, x in self.answers.items()})
 
     @property
     def title(self) -> str:
@@ -68,6 +77,8 @@ class Row:
             return re.sub(r"^make explain ARGS=.| --gpu .*|.$", "", command)
         if self.finding.graph:
             return summary_of(self.finding.graph)
+        if self.finding.name and not self.finding.words:
+            return str(self.finding.obstacle).partition(". ")[0]
         return " ".join(self.finding.words) or f"a problem in {self.finding.source}"
 
     def as_json(self) -> dict[str, Any]:
@@ -80,7 +91,11 @@ class Row:
             "engines_that_ran": list(history.runs),
             "logged_refusals": history.refusals,
             "logged_errors": history.errors,
-            "cards": self.answers if len(self.answers) > 1 else None,
+            "name": self.finding.name or None,
+            "count": self.finding.count if self.finding.name else None,
+            "share": self.finding.share,
+            "cards": self.answers if len(self.answers) > 1 and not self.by_release else None,
+            "releases": self.answers if self.by_release else None,
         }
 
 
@@ -123,6 +138,8 @@ def _answer_lines(answer: Answer) -> Iterator[str]:
                 yield f"passed over: engine {each['index']}, for the {each['detail']}"
     else:
         yield f"{answer['verdict']}: {answer['detail']}"
+    if answer["cut"]:
+        yield from ("the cut that plans:", *(f"  {each}" for each in answer["cut"]))
     for form in answer["nearby"]:
         yield from (f"would plan: {form['change']}", f"  {form['command']}")
     if not answer["search_complete"]:
@@ -132,16 +149,26 @@ def _answer_lines(answer: Answer) -> Iterator[str]:
     yield from (f"warning: {each}" for each in answer["warnings"])
 
 
+def _outcome(answer: Answer) -> str:
+    return "cut" if answer["cut"] else OUTCOMES[answer["verdict"]]
+
+
+def _simply_plans(answer: Answer) -> bool:
+    return _outcome(answer) in ("planned", "right")
+
+
 def _row_lines(row: Row, brief: bool) -> Iterator[str]:
     """With `brief`, a graph that simply plans has only its row in the table."""
     told = {
         card: answer
         for card, answer in row.answers.items()
-        if not brief or answer["verdict"] not in ("PLANNED", "PASS") or answer["warnings"]
+        if not brief or not _simply_plans(answer)
     }
     if not (told or row.finding.notes or row.finding.history):
         return
     yield from ("", f"graph {row.number}: {row.title}")
+    if row.finding.name:
+        yield f"  for: {row.finding.name}"
     if row.worst["output"]:
         yield f"  output: {listed(row.worst['output'])}"
     yield from (f"  note: {each}" for each in row.finding.notes)
@@ -151,25 +178,63 @@ def _row_lines(row: Row, brief: bool) -> Iterator[str]:
         if answer["gpu"]:
             yield f"  on {card}:" if len(row.answers) > 1 else f"  GPU: {answer['gpu']}"
         yield from (f"    {line}" for line in _answer_lines(answer))
+    if row.on_releases:
+        yield f"  {row.on_releases}"
+
+
+def _shared_warnings(rows: Sequence[Row]) -> Iterator[str]:
+    """Of the graphs that have only their rows."""
+    numbers = collections.defaultdict[str, dict[str, None]](dict)
+    for row in rows:
+        for answer in (each for each in row.answers.values() if _simply_plans(each)):
+            for warning in answer["warnings"]:
+                numbers[warning][str(row.number)] = None
+    for warning, graphs in numbers.items():
+        yield from ("", f"warning for graph {', '.join(graphs)}: {warning}")
+
+
+def _cells(row: Row) -> dict[str, str]:
+    """By the columns' titles. A column that is empty in every row is left out."""
+    finding = row.finding
+    outcomes = {card or "outcome": _outcome(each) for card, each in row.answers.items()}
+    return {
+        "graph": str(row.number),
+        **outcomes,
+        "for": finding.name,
+        "times": str(finding.count) if finding.name else "",
+        "FLOP": "" if finding.share is None else f"{finding.share:.1%}",
+        "problem": row.title,
+    }
 
 
 def text_lines(rows: Sequence[Row], brief: bool) -> Iterator[str]:
-    cards = [card or "outcome" for card in rows[0].answers]
-    cells = [["graph", *cards, "problem"]]
-    for row in rows:
-        outcomes = [OUTCOMES[each["verdict"]] for each in row.answers.values()]
-        cells.append([str(row.number), *outcomes, plain(row.title).replace("|", " ")])
+    cells = list(map(_cells, rows))
+    titles = [title for title in cells[0] if any(each[title] for each in cells)]
     if brief or len(rows) > 1:
-        yield from table(cells)
+        body = [[plain(each[title]).replace("|", " ") for title in titles] for each in cells]
+        yield from table([titles, *body])
     for row in rows:
         yield from _row_lines(row, brief)
+    if brief:
+        yield from _shared_warnings(rows)
+
+
+def unplanned_lines(unplanned: Sequence[Unplanned]) -> Iterator[str]:
+    for reason in dict.fromkeys(each.reason for each in unplanned):
+        yield from ("", f"not planned: {reason}")
+        for each in (each for each in unplanned if each.reason == reason):
+            first = f", first in {each.first_module}" * bool(each.first_module)
+            yield f"  {each.operation}, {counted(each.count, 'time')}{first}"
 
 
 def verdict_of(rows: Sequence[Row]) -> Verdict:
+    rows = [each for each in rows if not each.finding.is_suggestion] or rows
     words = collections.Counter(row.worst["verdict"] for row in rows)
     word = min(words, key=WORST_FIRST.index)
     if len(rows) == 1:
-        return Verdict(word, rows[0].worst["detail"])
+        return Verdict(
+            word, "; ".join(filter(None, [rows[0].worst["detail"], rows[0].on_releases]))
+        )
     counts = ", ".join(f"{words[each]} {OUTCOMES[each]}" for each in WORST_FIRST if words[each])
     unchecked = "; those that were only planned were not checked" * bool(words["PLANNED"])
     return Verdict(word, f"of {len(rows)} graphs, {counts}{unchecked}")

@@ -1,13 +1,16 @@
 """`make explain`. A typed problem goes straight to the lesson's binary, which is quickest."""
 
 import os
+import re
 from pathlib import Path
 
 from course import lessons, paths
 from course.explain.options import HELP, Options
 from course.goals.request import Request
-from course.tools import build
+from course.tools import build, install
 from course.verdict import CourseError
+
+IMPORT = r"(?m)^\s*(import|from) cudnn\b"
 
 
 def _needs_the_judge(binary: Path, options: Options) -> bool:
@@ -30,7 +33,10 @@ def main(request: Request) -> int:
         print(HELP, end="\n\n", flush=True)
     is_typed = options.is_for_lesson_alone and not request.program
     if "help" in options.flags or (is_typed and not _needs_the_judge(lesson.binary, options)):
-        os.execv(lesson.binary, [str(lesson.binary), *request.args])
+        card = [f"--gpu={each}" for each in options.cards if each]  # the later flag counts
+        os.execv(lesson.binary, [str(lesson.binary), *request.args, *card])
+    if request.program:
+        install.try_for(["frontend"] * bool(re.search(IMPORT, paths.read_text(request.program))))
 
     from course.explain import command
 

@@ -11,6 +11,12 @@ from course.lessons import Lesson
 from course.verdict import Invalid
 
 DEFAULT_LESSON = "01"
+QUOTED_OR_HOME = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<![^\s=])~(?=/)""")
+
+
+def _with_home(args: str) -> str:
+    """Inside ARGS no shell has expanded ~/, so this does where one would: outside quotes."""
+    return QUOTED_OR_HOME.sub(lambda match: match[1] or shlex.quote(str(Path.home())), args)
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Request:
         if file and not (runnable and file.is_file()):
             raise Invalid(f"PROGRAM: {program[:200]!r} is not a Python file or an executable")
         try:
-            words = shlex.split(args or "")
+            words = shlex.split(_with_home(args or ""))
         except ValueError as error:
             raise Invalid(f"ARGS: {error}") from None
         if gpu and gpu.strip():

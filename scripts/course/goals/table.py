@@ -33,7 +33,7 @@ class Command:
 BUILD = ("pytorch", "nvcc", "cudnn")
 TEST = (*BUILD, "processes", "charts", "tests")
 # mypy reads all that the source imports.
-LINT = (*TEST, "pictures", "hub", "checkpoints", "gpt2", "lint")
+LINT = (*TEST, "pictures", "hub", "checkpoints", "transformers", "onnx", "lint")
 
 PLANS = ("LESSON", "GPU")
 

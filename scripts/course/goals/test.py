@@ -10,7 +10,7 @@ from course.tools import build, install
 
 def main(request: Request) -> int:
     # Their tests skip without them.
-    install.try_for(["frontend", "site", "hub", "gpt2", "transformers", "audio"])
+    install.try_for(["frontend", "site", "hub", "transformers", "onnx", "jax", "audio"])
     build.build_lessons(request.lessons)
     selected = " or ".join(lesson.name for lesson in request.named)
     command = [sys.executable, "-m", "pytest", "-n", str(build.gpu_workers()), "-k", selected]

@@ -7,7 +7,7 @@ from course.goals.request import Request
 from course.lessons import Lesson
 from course.pages import operation_table
 from course.running import profiles, runner
-from course.tools import build, install, toolchain
+from course.tools import build, install, pins, toolchain
 from course.transcripts import planning
 from course.verdict import CourseError, Verdict
 
@@ -24,9 +24,7 @@ def _replay(lesson: Lesson) -> str:
     return outcome
 
 
-def main(request: Request) -> int:
-    if not toolchain.setting("CUDNN_HOME"):
-        toolchain.choose_cudnn(install.newest_cudnn())
+def _replay_all(request: Request) -> int:
     version = toolchain.dotted(toolchain.cudnn().version)
     print(f"cuDNN {version}, planning for {profiles.DEFAULT}")
     if unlisted := operation_table.unlisted():
@@ -39,3 +37,10 @@ def main(request: Request) -> int:
     counts = f"{len(outcomes) - skipped} planned and replayed on cuDNN {version}, {skipped} skipped"
     print(Verdict("PLANNED", f"{counts}; no kernel ran"))
     return 0
+
+
+def main(request: Request) -> int:
+    if toolchain.setting("CUDNN_HOME"):
+        return _replay_all(request)
+    with toolchain.using_cudnn(*install.cudnn_releases([max(pins.CUDNN_RELEASES)])):
+        return _replay_all(request)

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor
 
 from course import paths
-from course.gpt2.tokens import pieces_of
+from course.gpt2 import tokens
 from course.operations.gpt2 import HEADER, MAGIC, Shape
-from course.tools import install
+from course.tools import hub
 from course.verdict import Invalid
 
 FORMAT = 1
 MOST_PARAMETERS = 400_000_000  # as in common/gpt2/model.h
 
-# Settings that change the arithmetic, each with the only value that the lesson computes.
+# Settings that change the arithmetic, each with the only values that the lesson computes.
 FIXED = {
-    "activation_function": "gelu_new",
-    "layer_norm_epsilon": 1e-5,
-    "scale_attn_weights": True,
-    "scale_attn_by_inverse_layer_idx": False,
-    "tie_word_embeddings": True,
+    "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),  # one formula
+    "layer_norm_epsilon": (1e-5,),
+    "scale_attn_weights": (True,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+    "tie_word_embeddings": (True,),
 }
 HUB_NAMES = {
     "norm1": "ln_1",
@@ -40,9 +40,9 @@ def _shape(file: Path) -> Shape:
         config = dict(json.loads(paths.read_text(file)))
         if config.get("model_type") != "gpt2":
             raise ValueError(f"its model_type is {config.get('model_type')!r}")
-        for name, value in FIXED.items():
-            if config.get(name, value) != value:
-                raise ValueError(f"its {name} is not {value!r}")
+        for name, values in FIXED.items():
+            if config.get(name, values[0]) not in values:
+                raise ValueError(f"its {name} is not {values[0]!r}")
         names = ("n_layer", "n_embd", "n_head", "n_positions", "vocab_size")
         shape = Shape(*(int(config[name]) for name in names))
     except (OSError, ValueError, TypeError, KeyError) as error:
@@ -68,21 +68,15 @@ def _parameter(state: Mapping[str, Tensor], name: str) -> Tensor:
     raise KeyError(name)
 
 
-def _flat_weights(file: Path, shape: Shape) -> Tensor:
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
-    parts = []
-    try:
-        state = {name.removeprefix("transformer."): each for name, each in load_file(file).items()}
-        for name, dims in shape.slots():
-            part = _parameter(state, name)
-            if part.shape != dims or not part.isfinite().all():
-                raise ValueError(f"{name} should be {list(dims)} finite numbers")
-            parts.append(part.float().flatten())
-    except (SafetensorError, OSError, ValueError, LookupError, RuntimeError) as error:
-        raise Invalid(f"--model: {file} is truncated, or not this GPT-2: {error!r}") from None
-    return torch.cat(parts)
+def _flat_weights(folder: Path, shape: Shape) -> Tensor:
+    model = hub.model_in(folder, "GPT2LMHeadModel")
+    state = model.transformer.state_dict()
+    if not torch.equal(model.lm_head.weight, state["wte.weight"]):
+        raise Invalid(f"--model: in {folder}, the head is not the tokens' embedding")
+    parts = {name: _parameter(state, name).flatten() for name, _ in shape.slots()}
+    if broken := [name for name, part in parts.items() if not part.isfinite().all()]:
+        raise Invalid(f"--model: in {folder}, {broken[0]} is not finite")
+    return torch.cat(list(parts.values()))
 
 
 def _word_sum(data: bytes | memoryview) -> int:
@@ -90,13 +84,14 @@ def _word_sum(data: bytes | memoryview) -> int:
 
 
 def export(folder: Path, target: Path) -> None:
-    install.ensure(["gpt2"])
     shape = _shape(folder / "config.json")
-    weights = _flat_weights(folder / "model.safetensors", shape).numpy().data
-    cut = (piece[:255] for piece in pieces_of(folder, shape.vocabulary))
+    weights = _flat_weights(folder, shape).numpy().data
+    tokenizer = tokens.tokenizer_in(folder)
+    cut = (piece[:255] for piece in tokens.pieces_of(tokenizer, shape.vocabulary))
     pieces = b"".join(bytes([len(piece)]) + piece for piece in cut)
     pieces += bytes(-len(pieces) % 4)
     rest = (*shape, 1, len(pieces), *[0] * 7)  # one array, and no training
     checksum = _word_sum(HEADER.pack(FORMAT, 0, *rest)) + _word_sum(weights) + _word_sum(pieces)
     with paths.replacing(target) as partial, partial.open("wb") as file:
         file.writelines([MAGIC, HEADER.pack(FORMAT, checksum, *rest), weights, pieces])
+    paths.write_text(tokens.kept_beside(target), tokenizer.to_str())

@@ -1,6 +1,5 @@
 """The general form from the JSON in cuDNN's log, and back."""
 
-import sys
 from typing import Any
 
 from course.graphs import descriptors
@@ -9,6 +8,7 @@ from course.graphs.kinds import KINDS, TENSOR
 
 Json = dict[str, Any]
 MOST_OPERATIONS, MOST_AXES = 250, 12  # past these, the text is taken to be damaged
+LARGEST_FP32 = 3.4028234e38
 TENSOR_KEYS = {
     *("name", "dataType", "dim", "stride", "isVirtual", "isByValue", "vectCount", "vectDim"),
     *("ptrAlignment", "reordering", "isRagged", "value"),
@@ -20,7 +20,6 @@ DEFAULTS: dict[str, Json] = {
         "alpha2": 1,
         "lowerClip": 0,
         "lowerClipSlope": 0,
-        "upperClip": sys.float_info.max,
     },
     "REDUCTION": {"isDeterministic": False},
     "RESAMPLE_FWD": {"alpha": 1, "beta": 0},
@@ -77,6 +76,8 @@ def _with_one_name_each(kind: str, fields: Json) -> Json:
         fields["Y"] = fields.pop("yDesc")
     if kind == "MATMUL":
         fields.pop("paddingDataType", None)  # the value is the same in any of them
+    if fields.get("upperClip", 0) >= LARGEST_FP32:  # the frontend's way to set none
+        del fields["upperClip"]
     if kind == "POINTWISE" and "beta" in fields:
         swish = "SWISH" in fields["pointwiseMode"]
         fields["swishBeta" if swish else "softplusBeta"] = fields.pop("beta")

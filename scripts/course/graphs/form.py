@@ -43,6 +43,10 @@ def data_type(name: str) -> DataType:
     return TYPES[name]
 
 
+def type_named(word: str) -> str:
+    return next(name for name, each in TYPES.items() if each.word == word)
+
+
 def listed(numbers: Sequence[int]) -> str:
     return ",".join(map(str, numbers))
 

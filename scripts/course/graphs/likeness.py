@@ -115,7 +115,8 @@ def _convolution(graph: Graph) -> Likeness:
         tensors = {flag: each if each in operands else result for flag, each in tensors.items()}
     found = _with_chain(graph, words + layout_words(tensors), operands, axis=1)
     usual = (first["mode"], first["alpha"], first["beta"]) == ("CUDNN_CROSS_CORRELATION", 1, 0)
-    return Likeness(found.words, found.exact and usual)
+    is_lifted = len(result.dims) == 3  # a typed line becomes an image of height 1
+    return Likeness(found.words, found.exact and usual and not is_lifted)
 
 
 def _matmul(graph: Graph) -> Likeness:

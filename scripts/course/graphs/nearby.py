@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from course.graphs import likeness
-from course.graphs.form import Graph, Tensor, channels_last, strides_of
+from course.graphs.form import Graph, Operation, Tensor, channels_last, strides_of
 
 Change = Callable[[Graph], Graph]
 
@@ -43,6 +43,26 @@ def _channels_last(graph: Graph) -> Graph:
     return graph.with_tensors(change)
 
 
+def _lines_as_images(graph: Graph) -> Graph:
+    """Fused engines want two spatial dimensions, and channels last."""
+    convolutions = graph.of_kind("CONVOLUTION")
+    if not convolutions or any(len(each.dims) != 3 for each in graph.tensors):
+        return graph
+
+    def lifted(tensor: Tensor) -> Tensor:
+        (n, c, w), (batch, channel, step) = tensor.dims, tensor.strides
+        return replace(tensor, dims=(n, c, 1, w), strides=(batch, channel, w * step, step))
+
+    def with_height(operation: Operation) -> Operation:
+        if operation not in convolutions:
+            return operation
+        first = {"pad_lower": 0, "pad_upper": 0, "stride": 1, "dilation": 1}
+        fields = {key: (value, *operation[key]) for key, value in first.items()}
+        return Operation(operation.kind, operation.fields | fields | {"nbDims": 2})
+
+    return Graph(tuple(map(with_height, graph.operations))).with_tensors(lifted)
+
+
 def _aligned(graph: Graph) -> Graph:
     return graph.with_tensors(
         lambda each: each if each.by_value else replace(each, alignment=max(each.alignment, 16))
@@ -69,7 +89,7 @@ def _heads_padded(graph: Graph) -> Graph:
 
 
 def _unfused(graph: Graph) -> Graph:
-    main = [each for each in graph.operations if each.kind != "POINTWISE"]
+    main = [each for each in graph.operations if each.kind not in ("POINTWISE", "RESHAPE")]
     if len(main) != 1:
         return graph
     dtype = next(each.type for each in main[0].tensors.values())
@@ -79,6 +99,7 @@ def _unfused(graph: Graph) -> Graph:
 
 
 CHANGES: dict[str, Change] = {
+    "the 1-D convolution as 2-D, with a height of 1": _lines_as_images,
     "NHWC": _channels_last,
     "fp16": _stored_in_half,
     "addresses aligned to 16 bytes": _aligned,

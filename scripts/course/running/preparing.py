@@ -1,6 +1,7 @@
 """What the lessons' prepare_*.py files share."""
 
 import os
+import re
 import ssl
 import urllib.error
 import urllib.request
@@ -17,7 +18,7 @@ def taken(args: list[str], flag: str) -> tuple[list[str], list[str]]:
             current = [value] if equals else []
             values.append(current)
             continue
-        if word.startswith("--"):
+        if re.fullmatch(r"--\w[\w-]*", name):  # a text may start with dashes too
             current = rest
         current.append(word)
     return [" ".join(words) for words in values], rest

@@ -167,15 +167,24 @@ def try_for(needs: Sequence[str]) -> None:
             print(f"Going on without it: {error}")
 
 
-def newest_cudnn() -> Path:
-    """Installs it in a folder of its own, where the search for a default cuDNN does not look."""
-    folder = ENVIRONMENTS / f"cudnn-{pins.NEWEST_CUDNN}"
-    part = pins.newest_cudnn(folder.exists)
-    with paths.locked(folder):
-        if not part.present():
-            _announce([part], folder)
-            _find_pip()
-            partial = folder.with_name(f"{folder.name}.partial")
-            _pip_install(part, "--upgrade", f"--target={partial}")
-            partial.rename(folder)
-    return folder / "nvidia" / "cudnn"
+def apart(parts: Sequence[Part], folders: Sequence[Path]) -> None:
+    """Installs each in a folder of its own, where nothing looks unless it is told to."""
+    missing = {
+        folder: part for part, folder in zip(parts, folders, strict=True) if not folder.exists()
+    }
+    if missing:
+        _announce(list(missing.values()), ENVIRONMENTS)
+    for folder, part in missing.items():
+        with paths.locked(folder):
+            if not folder.exists():
+                _find_pip()
+                partial = folder.with_name(f"{folder.name}.partial")
+                _pip_install(part, "--upgrade", f"--target={partial}")
+                partial.rename(folder)
+
+
+def cudnn_releases(minors: Sequence[int]) -> list[Path]:
+    """The home of cuDNN 9.minor, for each."""
+    folders = [ENVIRONMENTS / f"cudnn-{pins.CUDNN_RELEASES[each]}" for each in minors]
+    apart([pins.cudnn_release(each) for each in minors], folders)
+    return [folder / "nvidia" / "cudnn" for folder in folders]

@@ -1,4 +1,4 @@
-"""C++ that lets the recorder count the legacy API's calls, written from cuDNN's own headers."""
+"""The legacy API's calls that run kernels, by cuDNN's own headers, and C++ that records them."""
 
 import functools
 import re
@@ -18,11 +18,15 @@ extern "C" cudnnStatus_t {name}({parameters}) {{
 
 
 @functools.cache
-def wrappers() -> str:
+def parameters_by_name() -> dict[str, str]:
     text = "".join(paths.read_text(toolchain.cudnn().include / name) for name in HEADERS)
+    declared = TAKES_A_HANDLE.findall(re.sub(r"(?s)/\*.*?\*/", "", text))
+    return {name: parameters for name, parameters in declared if not RUNS_NO_KERNEL.match(name)}
+
+
+def wrappers() -> str:
     found = []
-    for name, parameters in TAKES_A_HANDLE.findall(re.sub(r"(?s)/\*.*?\*/", "", text)):
-        if not RUNS_NO_KERNEL.match(name):
-            arguments = ", ".join(re.findall(r"(\w+)(?:\[\])?\s*(?:,|$)", parameters))
-            found.append(WRAPPER.format(name=name, parameters=parameters, arguments=arguments))
+    for name, parameters in parameters_by_name().items():
+        arguments = ", ".join(re.findall(r"(\w+)(?:\[\])?\s*(?:,|$)", parameters))
+        found.append(WRAPPER.format(name=name, parameters=parameters, arguments=arguments))
     return "".join(found)

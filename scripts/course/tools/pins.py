@@ -9,7 +9,13 @@ from course.tools import toolchain
 from course.verdict import CourseError
 
 OLDEST_PYTHON, NEWEST_PYTHON = (3, 10), (3, 15)
-DEFAULT_CUDNN, NEWEST_CUDNN = "9.19.0.56", "9.29.0.40"
+CUDNN_WHEELS = """
+    9.8.0.87 9.9.0.52 9.10.2.21 9.11.1.4 9.12.0.46 9.13.1.26 9.14.0.64 9.15.1.9 9.16.0.29 9.17.1.4
+    9.18.1.3 9.19.0.56 9.20.0.48 9.21.1.3 9.22.0.52 9.23.2.1 9.24.1.1 9.25.1.1 9.26.1.1 9.27.0.42
+    9.28.1.4 9.29.0.40"""
+CUDNN_RELEASES = {int(each.split(".")[1]): each for each in CUDNN_WHEELS.split()}  # by minor number
+DEFAULT_CUDNN = CUDNN_RELEASES[19]
+FIRST_FOR_CUDA_13 = 12
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Part:
     title: str
     megabytes: int  # to download; about twice as much once installed
     wheels: tuple[str, ...]
-    present: Callable[[], object]
+    present: Callable[[], object] = bool  # none is, unless it has a way to tell
     pip_flags: tuple[str, ...] = ()
     brings_cudnn: str = ""  # the version that its wheels depend on
 
@@ -76,14 +82,20 @@ def _cudnn(host: Host) -> Part:
     return Part("cuDNN", 1300 if host.old_driver else 900, wheels, toolchain.find_cudnn)
 
 
-def newest_cudnn(present: Callable[[], object]) -> Part:
-    """For `make versions`, which runs no kernel, and so suits any driver."""
-    wheels = (
-        f"nvidia-cudnn-cu13=={NEWEST_CUDNN}",
-        "nvidia-cublas==13.11.0.59",
-        "nvidia-cuda-nvrtc==13.5.79",
-    )
-    return Part("cuDNN", 1000, wheels, present, ("--no-deps",))
+def cudnn_release(minor: int) -> Part:
+    """Only to plan with. That runs no kernel, and so suits any driver."""
+    version = CUDNN_RELEASES[minor]
+    if minor < FIRST_FOR_CUDA_13:
+        cudnn, megabytes = f"nvidia-cudnn-cu12=={version}", 1400
+        others = ("nvidia-cublas-cu12==12.8.4.1", "nvidia-cuda-nvrtc-cu12==12.8.93")
+    else:
+        cudnn, megabytes = f"nvidia-cudnn-cu13=={version}", 1000
+        others = ("nvidia-cublas==13.11.0.59", "nvidia-cuda-nvrtc==13.5.79")
+    return Part(f"cuDNN 9.{minor}", megabytes, (cudnn, *others), pip_flags=("--no-deps",))
+
+
+def frontend_release(version: str) -> Part:
+    return Part("frontend", 30, (f"nvidia-cudnn-frontend=={version}",), pip_flags=("--no-deps",))
 
 
 def parts(need: str, host: Host) -> list[Part]:
@@ -107,16 +119,16 @@ def parts(need: str, host: Host) -> list[Part]:
             _package("safetensors", "safetensors==0.8.0", 1),
             _package("timm", "timm==1.0.32", 3, "--no-deps"),  # only its list of labels is read
         ],
-        "gpt2": [
-            _package("safetensors", "safetensors==0.8.0", 1),
-            _package("tokenizers", "tokenizers==0.23.3", 4, "--no-deps"),  # it only reads a file
+        "transformers": [
+            _package("transformers", f"transformers=={host.pin('5.27.1', oldest='5.20.2')}", 15)
         ],
-        "transformers": [_package("transformers", "transformers==5.27.1", 15)],  # none for 3.10
         "audio": [
             _package("soundfile", "soundfile==0.14.0", 2),  # its wheel holds libsndfile
             _package("soxr", "soxr==1.2.0", 1),
         ],
         "frontend": [_package("cudnn", "nvidia-cudnn-frontend==1.18.0", 2)],  # none for Python 3.15
+        "onnx": [_package("onnx", f"onnx=={host.pin('1.24.0', oldest='1.23.2')}", 20)],
+        "jax": [_package("jax", f"jax=={host.pin('0.10.2', '0.6.2', '0.12.2')}", 130)],
         "site": [
             _package("mkdocs", "mkdocs==1.6.1", 5),
             _package("material", f"mkdocs-material=={host.pin('9.8.3', oldest='9.7.7')}", 25),

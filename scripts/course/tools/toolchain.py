@@ -1,5 +1,6 @@
 """Finds the nvcc and the cuDNN that are already on this machine."""
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -147,7 +148,14 @@ def cudnn() -> Cudnn:
     raise CourseError("no cuDNN 9.8 or newer was found; `make run` installs one")
 
 
-def choose_cudnn(home: Path) -> None:
+@contextlib.contextmanager
+def using_cudnn(home: Path) -> Iterator[None]:
     """As if the reader had given CUDNN_HOME."""
+    earlier = os.environ.get("COURSE_CUDNN_HOME", "")
     os.environ["COURSE_CUDNN_HOME"] = str(home)
     cudnn.cache_clear()
+    try:
+        yield
+    finally:
+        os.environ["COURSE_CUDNN_HOME"] = earlier
+        cudnn.cache_clear()

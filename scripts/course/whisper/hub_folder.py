@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from course import paths
-from course.tools import install
+from course.tools import hub
 from course.verdict import Invalid
 
 # Settings that change the encoder's arithmetic, each with the only value that the lesson computes.
@@ -38,41 +38,20 @@ def require_tiny(folder: Path) -> None:
             )
 
 
-def _transformers() -> Any:
-    install.ensure(["transformers"])
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return transformers
-
-
 def blank_encoder() -> Any:
-    config = _transformers().WhisperConfig(**FIXED, attn_implementation="sdpa")
+    config = hub.quiet_transformers().WhisperConfig(**FIXED, attn_implementation="sdpa")
     from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
     return WhisperEncoder(config).eval().requires_grad_(False)
 
 
 def model_in(folder: Path, needed: str = "") -> Any:
-    """In fp32. A missing weight would be made up: refused if `needed` is in its name."""
-    loader = _transformers().WhisperForConditionalGeneration
-    try:
-        model, report = loader.from_pretrained(
-            folder, dtype="float32", local_files_only=True, output_loading_info=True
-        )
-    except Exception as error:  # each format of weights has errors of its own
-        raise Invalid(
-            f"--model: cannot load the weights in {paths.shown(folder)}: {error}"
-        ) from None
-    if missing := sorted(name for name in report["missing_keys"] if needed in name):
-        raise Invalid(f"--model: the weights in {paths.shown(folder)} lack {missing[0]}")
-    return model.requires_grad_(False)
+    return hub.model_in(folder, "WhisperForConditionalGeneration", needed)
 
 
 def processor_in(folder: Path) -> Any:
     """The feature extractor and the tokenizer."""
-    loader = _transformers().WhisperProcessor
+    loader = hub.quiet_transformers().WhisperProcessor
     try:
         return loader.from_pretrained(folder, local_files_only=True)
     except Exception as error:  # likewise

@@ -1,24 +1,32 @@
-"""cuDNN's own log, a line at a time, so that a long one takes no more memory than a short one."""
+"""cuDNN's own log, a record at a time, so that a long one takes no more memory than a short one."""
 
 import functools
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from course.explain import cards
 from course.explain.finding import CutOff, Finding, History, attempt
+from course.explain.legacy import migration
 from course.explain.readers import embedded_json
+from course.explain.readers.circumstances import Circumstances
+from course.explain.readers.log_records import Record
 from course.graphs import cudnn_json
 from course.graphs.form import Graph
-from course.verdict import Invalid, ToolLimit
+from course.verdict import Invalid
 
 SOURCE = "cuDNN's log"
-LINE = re.compile(r"(?:^|\W)([IWEiwe])! (.*)")
-HEADER = re.compile(r"CuDNN \(v(\d+).*function (\w+)")
 STATUS = re.compile(r"(Warning|Error): (CUDNN_STATUS_(?!SUCCESS).*)")
 LONG_FORM = re.compile(r"(?:dimA|strideA|lowerPadA|upperPadA|dilationA): [^;]*; val=([^;]*);")
+FAILURE = re.compile(r"status: .*val=(CUDNN_STATUS_(?!SUCCESS).*)")
+CAPABILITY = re.compile(r'"smVersion":(\d{2,3})0\b')
+LEGACY_CONVOLUTION = re.compile(r"cudnn(Get|Find)?Convolution(Forward|Backward|Bias)")
+DEVICE_NAME = re.compile(r'deviceName: [^"]*"([\w .-]{1,60})"')
 GRAPH_DESCRIPTOR = " descriptor: type=CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR"
-MOST_GRAPHS, MOST_REASONS, MOST_RECORD_LINES = 1000, 50, 20_000
+FROM_A_STUB = "returned error  (34)"  # CUDA_ERROR_STUB_LIBRARY
+MOST_GRAPHS, MOST_REASONS, MOST_THREADS = 1000, 50, 10_000
 
 
 def _graph_finding(given: dict[str, Any]) -> Finding:
@@ -73,44 +81,56 @@ def _keep(reasons: list[str], line: str) -> None:
         reasons.append(reason)
 
 
-class Log:
-    def __init__(self) -> None:
-        self.findings: dict[object, Finding] = {}
-        self.version, self.card = 0, ""
-        self._signatures: list[tuple[frozenset[str], History]] = []
-        self._history = History()  # of the graph that was last mentioned
-        self._function = ""
-        self._long_form: list[str] = []  # of the record in hand, if it has a graph's
-        self._unconfirmed = False  # a graph was given in its long form, and not yet as JSON
-        self._in_traceback = False
-        self._engine: int | None = None  # of the last execution, until it is counted
-        self._ran: History | None = None  # of the graph that it seems to have run
+@dataclass
+class Thread:
+    """A refusal names no graph, so it belongs to the one that its thread mentioned last."""
 
-    def take(self, line: str) -> bool:
-        """False if the line is no routine one of the log, and so may hold something else."""
-        match = LINE.search(line) if "! " in line else None
-        if not match:
-            return False
-        level, text = match.groups()
-        if level.isupper():
-            self._begin_record(text)
-        elif self._long_form:
-            if len(self._long_form) < MOST_RECORD_LINES:
-                self._long_form.append(text)
-        elif "apiLog: " in text:
-            self._take_json(text)
-        elif "CUDNN_STATUS_" in text or "engineConfig" in text:
-            self._take_status(text)
-        elif self._function == "cudnnBackendExecute" and "handle: " in text:
-            self._long_form.append(text)
-        elif self._function == "cudnnBackendFinalize" and GRAPH_DESCRIPTOR in text:
-            self._unconfirmed = True
-        return level in "Ii"
+    legacy: migration.Migration
+    history: History = field(default_factory=History)
+    unconfirmed: bool = False  # a graph was given in its long form, and not yet as JSON
+    is_in_legacy_call: bool = False  # a convolution, which builds graphs of its own
+    engine: int | None = None  # of the last execution, until it is counted
+    ran: History | None = None  # of the graph that it seems to have run
+
+    def count_execution(self) -> None:
+        if self.ran and self.engine is not None:
+            self.ran.runs[self.engine] += 1
+        self.ran = self.engine = None
+
+
+class Log:
+    def __init__(self, circumstances: Circumstances) -> None:
+        self.findings: dict[object, Finding] = {}
+        self.errors: list[str] = []  # the lines of tracebacks, whichever graph they are of
+        self.warnings: list[str] = []
+        self.had_stub_driver = False
+        self._circumstances = circumstances
+        self._knows_card = False
+        self._signatures: list[tuple[frozenset[str], History]] = []
+        self._threads: dict[tuple[str, str], Thread] = {}
+
+    def take(self, record: Record) -> None:
+        thread = self._thread_of(record)
+        if record.version >= 90000:
+            version = record.version
+            self._circumstances.release = version // 10000, version // 100 % 100, version % 100
+        if LEGACY_CONVOLUTION.match(record.function):
+            thread.is_in_legacy_call, thread.history = True, History()
+        elif record.function in ("cudnnBackendFinalize", "cudnnBackendExecute"):
+            thread.is_in_legacy_call = False
+        if record.level != "I" or record.function.endswith("support_checks"):
+            self._take_traceback(record, thread)
+        elif migration.is_legacy(record.function):
+            self._take_card(record)
+            thread.legacy.take(record)
+        elif record.lines and not thread.is_in_legacy_call:
+            self._take_call(record, thread)
 
     def finish(self) -> list[Finding]:
-        self._begin_record("")
-        self._count_execution()
-        if self._unconfirmed:
+        for thread in self._threads.values():
+            thread.count_execution()
+            thread.legacy.finish()
+        if any(each.unconfirmed for each in self._threads.values()):
             cut = CutOff(
                 f"{SOURCE} has a graph without its line of JSON, which this tool reads: the "
                 "text is cut off, or its cuDNN is too old to write one"
@@ -118,69 +138,84 @@ class Log:
             self._add(Finding(SOURCE, obstacle=cut))
         return list(self.findings.values())
 
-    def _begin_record(self, text: str) -> None:
-        if self._long_form:
-            self._take_execution(self._long_form)
-        self._long_form, self._in_traceback = [], False
-        header = HEADER.search(text)
-        self._function = header[2] if header else ""
-        self.version = int(header[1][:9]) if header else self.version
-        if re.fullmatch(r"cudnnConvolution(Forward|Backward\w+|BiasActivation\w+)", self._function):
-            limit = ToolLimit(f"this tool does not read calls of the legacy API: {self._function}")
-            self._add(Finding(SOURCE, obstacle=limit))
+    def _thread_of(self, record: Record) -> Thread:
+        key = record.rank, record.thread
+        if key not in self._threads:
+            if len(self._threads) == MOST_THREADS:
+                raise Invalid(f"the log is past the limit of {MOST_THREADS} threads")
+            self._threads[key] = Thread(migration.Migration(self._add))
+        return self._threads[key]
 
-    def _add(self, found: Finding) -> History:
-        if found.identity not in self.findings:
-            if len(self.findings) == MOST_GRAPHS:
-                raise Invalid(f"the log has more than the limit of {MOST_GRAPHS} distinct graphs")
-            history = History()
-            self.findings[found.identity] = Finding(
-                SOURCE, found.graph, obstacle=found.obstacle, history=history
-            )
-            if found.graph:
-                self._signatures.append((_signature(found.graph), history))
-        return self.findings[found.identity].history or History()
+    def _add(self, found: Finding) -> Finding:
+        if known := self.findings.get(found.identity):
+            known.count += bool(found.name)
+            return known
+        if len(self.findings) == MOST_GRAPHS:
+            raise Invalid(f"the log has more than the limit of {MOST_GRAPHS} distinct graphs")
+        known = self.findings[found.identity] = replace(found)
+        if found.graph and found.source == SOURCE:
+            known.history = History()
+            self._signatures.append((_signature(found.graph), known.history))
+        return known
 
-    def _take_json(self, text: str) -> None:
+    def _take_card(self, record: Record) -> None:
+        """A call's handle names it. That says more than a capability does."""
+        if not self._knows_card and (name := DEVICE_NAME.search("\n".join(record.lines))):
+            self._circumstances.card = cards.named_in(name[1]) or self._circumstances.card
+            self._knows_card = True
+
+    def _take_call(self, record: Record, thread: Thread) -> None:
+        first = record.lines[0]
+        if "apiLog: " in first:
+            self._take_json(first, record.function, thread)
+        elif record.function == "cudnnBackendFinalize" and GRAPH_DESCRIPTOR in first:
+            thread.unconfirmed = True
+        elif record.function == "cudnnBackendExecute" and "handle: " in first:
+            self._take_card(record)
+            self._take_execution("\n".join(record.lines), thread)
+        elif record.function == "cudnnBackendExecute" and (status := FAILURE.search(first)):
+            _keep(thread.history.errors, f"{record.function} returned {status[1]}")
+
+    def _take_json(self, text: str, function: str, thread: Thread) -> None:
         if '"operationGraph"' not in text:
             return
-        start = text.find("{")
-        engine = text.rfind(',"engine":{')
+        start, engine = text.find("{"), text.rfind(',"engine":{')
         found = _from_json(text[start:] if engine < 0 else text[start:engine] + "}")
-        self._history, self._unconfirmed = self._add(found), False
-        if found.graph and self._function == "cudnnBackendExecuteGraphVisualize":
-            self.findings[found.identity].graph = found.graph  # only this has the scalars' values
-            self._ran = self._history  # surer than a signature, but not every engine logs it
+        known = self._add(found)
+        thread.history, thread.unconfirmed = known.history or History(), False
+        if found.graph and function == "cudnnBackendExecuteGraphVisualize":
+            known.graph = found.graph  # only this has the scalars' values
+            thread.ran = thread.history  # surer than a signature, but not every engine logs it
 
-    def _take_status(self, text: str) -> None:
-        """A traceback's first line is its innermost, and has the reason."""
-        status = STATUS.search(text)
-        ends_execution = self._function == "cudnnBackendExecute" and "status: " in text
-        if status and not self._in_traceback:
-            harmless = status[1] == "Warning"
-            _keep(self._history.refusals if harmless else self._history.errors, status[2])
-        elif ends_execution and "SUCCESS" not in text:
-            _keep(self._history.errors, f"{self._function} returned {text.partition('val=')[2]}")
-        self._in_traceback = status is not None
+    def _take_traceback(self, record: Record, thread: Thread) -> None:
+        """A record may hold several. Each one's first line is its innermost, with the reason."""
+        if any(FROM_A_STUB in line for line in record.lines):
+            self.had_stub_driver = True
+            return
+        is_inside = False
+        for line in record.lines:
+            if not self._circumstances.card and (capability := CAPABILITY.search(line)):
+                self._circumstances.card = cards.of_capability(int(capability[1]))
+            status = STATUS.search(line)
+            if status and not is_inside:
+                is_harmless = status[1] == "Warning"
+                _keep(thread.history.refusals if is_harmless else thread.history.errors, status[2])
+            is_inside = status is not None
+            if record.level == "E" or "ARCH_MISMATCH" not in line:  # other cards' engines say that
+                head, mark, source_code = line.partition("Reason:")
+                said = head + mark + source_code.replace("CUDNN_STATUS_", "")
+                _keep(self.errors if record.level == "E" else self.warnings, said)
 
-    def _count_execution(self) -> None:
-        if self._ran and self._engine is not None:
-            self._ran.runs[self._engine] += 1
-        self._ran = self._engine = None
-
-    def _take_execution(self, lines: list[str]) -> None:
-        self._count_execution()
-        whole = "\n".join(lines)
+    def _take_execution(self, whole: str, thread: Thread) -> None:
+        thread.count_execution()
         logged = _signature_of_text(whole)
-        if card := re.search(r'deviceName: [^"]*"([\w .-]{1,60})"', whole):
-            self.card = card[1]
         if engine := re.search(r"engine_id: [^;]*; val=(\d{1,9})", whole):
-            self._engine = int(engine[1])
+            thread.engine = int(engine[1])
         # The fullest match; of several, the one that was mentioned last.
         matches = [
-            (len(signature), history is self._history, number)
+            (len(signature), history is thread.history, number)
             for number, (signature, history) in enumerate(self._signatures)
             if signature <= logged
         ]
         if matches:
-            self._ran = self._history = self._signatures[max(matches)[2]][1]
+            thread.ran = thread.history = self._signatures[max(matches)[2]][1]

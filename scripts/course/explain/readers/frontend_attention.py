@@ -1,8 +1,11 @@
 """The frontend's attention node stands for a whole graph, so it becomes a typed problem."""
 
-from course.graphs import likeness
+from dataclasses import replace
+
+from course.explain.readers.attention_words import Attention
+from course.explain.readers.frontend_nodes import number_in
 from course.graphs.cudnn_json import Json, refuse_unknown
-from course.graphs.form import Tensor, data_type, listed
+from course.graphs.form import Tensor, data_type
 from course.verdict import ToolLimit
 
 PORTS = {
@@ -16,38 +19,36 @@ SETTINGS = {
 }
 
 
-def _mask_words(node: Json, square: bool) -> list[str]:
-    bottom_right = node.get("causal_mask_bottom_right") or (
-        node.get("diagonal_alignment") == "BOTTOM_RIGHT"
-    )
-    window = node.get("left_bound") or node.get("sliding_window_length")
-    causal = node.get("causal_mask") or node.get("causal_mask_bottom_right")
-    causal = causal or node.get("right_bound") == 0
-    if (
-        node.get("right_bound")
-        or (window and not causal)
-        or (causal and bottom_right and not square)
-    ):
-        raise ToolLimit("this tool knows only a top-left causal mask, with or without a window")
-    return ["--causal"] * bool(causal) + (["--window", str(int(window))] if window else [])
+def _by_rows(operand: Tensor, head_dim: int) -> Tensor:
+    """Building a graph transposes K where it stands, and in the backward pass V too."""
+    dims, strides = operand.dims, operand.strides
+    if dims[2] != head_dim or (dims[3] == head_dim and strides[3] == 1):
+        return operand
+    return replace(operand, dims=(*dims[:2], *dims[:1:-1]), strides=(*strides[:2], *strides[:1:-1]))
 
 
 def _words(node: Json, operands: dict[str, Tensor]) -> list[str]:
     refuse_unknown({key: node[key] for key in node if node[key] is not False}, SETTINGS, "SDPA")
     refuse_unknown(operands, PORTS, "SDPA")
     q, k, v, o = (operands[port] for port in "QKVO")
-    words = ["attention", *likeness.sizes_and_strides({"q": q, "kv": k, "y": o})]
-    words += ["--v", listed(v.dims), "--v-strides", listed(v.strides)]
-    words += ["--dtype", data_type(q.type).word, *_mask_words(node, q.dims[2] == k.dims[2])]
-    if o.type != q.type:
-        words += ["--out-dtype", data_type(o.type).word]
-    if {k.type, v.type, operands.get("Bias", q).type} != {q.type}:
-        raise ToolLimit("this tool gives Q, K, V and the bias one type")
-    if "Bias" in operands:
-        words += ["--bias", listed(operands["Bias"].dims)]
-    if node.get("dropout_probability"):
-        words += ["--dropout", str(float(node["dropout_probability"]))]
-    words += ["--backward"] * (node["tag"] == "SDPA_BWD")
+    if node.get("right_bound") or operands.get("Bias", q).type != q.type:
+        raise ToolLimit(
+            "this tool knows no bound right of the diagonal, nor a bias of its own type"
+        )
+    bottom_right = bool(node.get("causal_mask_bottom_right"))
+    words = Attention(
+        q,
+        _by_rows(k, q.dims[3]),
+        _by_rows(v, o.dims[3]),
+        o,
+        causal=bool(node.get("causal_mask")) or bottom_right or node.get("right_bound") == 0,
+        bottom_right=bottom_right or node.get("diagonal_alignment") == "BOTTOM_RIGHT",
+        window=int(node.get("left_bound") or node.get("sliding_window_length") or 0),
+        bias=operands["Bias"].dims if "Bias" in operands else (),
+        dropout=number_in(node.get("dropout_probability") or 0),
+        backward=node["tag"] == "SDPA_BWD",
+    ).words
+    words += ["--out-dtype", data_type(o.type).word] * (o.type != q.type)
     return words + ["--deterministic"] * bool(node.get("is_deterministic_algorithm"))
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from course.explain.finding import Finding
-from course.explain.readers import embedded_json, frontend_attention
-from course.explain.readers.frontend_nodes import NODES
+from course.explain.readers import embedded_json, frontend_attention, frontend_outline
+from course.explain.readers.frontend_nodes import NODES, number_in
 from course.graphs import cudnn_json
 from course.graphs.cudnn_json import Json, refuse_unknown, whole_numbers
 from course.graphs.form import Operation, Tensor, unknown
@@ -52,12 +52,14 @@ def _tensor(given: Json, uid: int, context: Json) -> Tensor:
         bool(given.get("is_pass_by_value")),
         f"CUDNN_TENSOR_REORDERING_{given.get('reordering_type') or 'NONE'}",
         name=name,
-        value=None if scalar is None else float(scalar),
+        value=None if scalar is None else number_in(scalar),
     )
 
 
-def _tensors(given: Json, context: Json) -> dict[str, Tensor]:
+def _tensors(given: Json | list[Json], context: Json) -> dict[str, Tensor]:
     """By name or by UID, whichever this release of the frontend uses as keys."""
+    if isinstance(given, list):
+        given = {str(each["uid"]): each for each in given}
     uids = [each.get("uid") for each in given.values()]
     if None in uids or len(set(uids)) < len(uids):  # it had not yet given them out
         uids = list(range(1, len(uids) + 1))
@@ -66,6 +68,17 @@ def _tensors(given: Json, context: Json) -> dict[str, Tensor]:
     names = {key: re.sub(r"\W+", "_", each.name, flags=re.A)[:60] for key, each in tensors.items()}
     shared = len(set(names.values())) < len(names)
     return {key: replace(each, name="" if shared else names[key]) for key, each in tensors.items()}
+
+
+def _refuse_collapsed(nodes: list[Json]) -> None:
+    """Older releases key tensors by name, so of several with one name only the last stays."""
+    read = [key for node in nodes for key in dict(node["inputs"]).values()]
+    written = [key for node in nodes for key in dict(node["outputs"]).values() if key is not None]
+    if read.count("") > 1 or len(set(written)) < len(written):
+        raise Invalid(
+            f"in {SOURCE}, tensors with no name or with the same name have collapsed into one: "
+            "give each a name of its own, or give the program's level-3 log"
+        )
 
 
 def _ports(node: Json) -> Json:
@@ -83,10 +96,14 @@ def _operation(node: Json, tensors: dict[str, Tensor], context: Json) -> Operati
 
 
 def _read(given: dict[str, Any]) -> Finding:
+    if any("params" in each for each in given["nodes"]):
+        given = frontend_outline.filled_in(given)
     refuse_unknown(given, GRAPH_KEYS, "a graph")
     context = {key: value for key, value in given["context"].items() if value not in (False, -1)}
     refuse_unknown(context, CONTEXT_KEYS, "a graph's context")
-    tensors, nodes = _tensors(given["tensors"], context), [dict(each) for each in given["nodes"]]
+    nodes = [dict(each) for each in given["nodes"]]
+    _refuse_collapsed(nodes)
+    tensors = _tensors(given["tensors"], context)
     if [node["tag"] for node in nodes] in (["SDPA"], ["SDPA_FWD"], ["SDPA_BWD"]):
         operands = {port: tensors[str(key)] for port, key in _ports(nodes[0]).items()}
         return Finding(SOURCE, words=frontend_attention.words_for(nodes[0], operands))

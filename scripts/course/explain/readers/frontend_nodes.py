@@ -1,5 +1,6 @@
 """The frontend's nodes that are one backend operation each, and that operation's fields."""
 
+import struct
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,18 @@ ENUM_PREFIXES = {
     "fmode": "CUDNN_NORM_FWD_",
     "paddingMode": "CUDNN_",
 }
+NUMBERS = (
+    *("lowerClip", "upperClip", "lowerClipSlope", "alpha", "softplusBeta", "swishBeta"),
+    "paddingValue",
+)
+
+
+def number_in(value: str | float) -> float:
+    """The frontend writes an fp32 or narrower number as the hexadecimal digits of an fp32."""
+    number: float = (
+        struct.unpack(">f", bytes.fromhex(value))[0] if isinstance(value, str) else value
+    )
+    return float(number)
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,10 @@ class Node:
 
     def _in_cudnns_words(self, key: str, value: Any) -> Any:
         resamples = self.kind == "RESAMPLE_FWD"
+        if key in NUMBERS:
+            return number_in(value)
+        if key == "mode" and self.kind == "RESHAPE":
+            return f"CUDNN_RESHAPE_{value}"
         if key == "mode":
             return ("CUDNN_RESAMPLE_" if resamples else "CUDNN_") + value
         if resamples and isinstance(value, list):
@@ -110,7 +127,9 @@ NODES = {
         },
     ),
     "RESHAPE": Node(
-        "RESHAPE", {"X": "X", "Y": "Y"}, {"compute_data_type": "", "dim": "", "stride": ""}
+        "RESHAPE",
+        {"X": "X", "Y": "Y"},
+        {"compute_data_type": "", "dim": "", "stride": "", "reshape_mode": "mode"},
     ),
     "RESAMPLE": Node(
         "RESAMPLE_FWD",

@@ -1,17 +1,24 @@
-"""The `custom-call` line by which XLA names a convolution that it gives to cuDNN."""
+"""The line by which XLA names a convolution, before or after it is given to cuDNN."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from course.explain.finding import CutOff, Finding, attempt
-from course.graphs import likeness
-from course.graphs.form import Dims, Tensor, listed, strides_of, unknown
+from course.explain.finding import Finding, attempt
+from course.explain.readers import xla_attention
+from course.explain.readers.xla_text import (
+    SOURCE,
+    Shape,
+    field,
+    operand_shapes,
+    result_shape,
+    setting,
+)
+from course.graphs import building, likeness
+from course.graphs.form import Dims, Tensor, data_type, listed, unknown
 from course.verdict import Invalid
 
-SOURCE = "XLA's custom-call"
-SHAPE = re.compile(r"\b([a-z]\w+)\[([\d,]+)\](?:\{([\d,]+)[^}]*\})?")
 # The operation's word, and the tensor of the forward pass that is its result and each operand.
 TARGETS = {
     "convForward": ("conv", "yxw"),
@@ -19,8 +26,6 @@ TARGETS = {
     "convBackwardInput": ("dgrad", "xyw"),
     "convBackwardFilter": ("wgrad", "wxy"),
 }
-TYPES = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64", "s8": "int8"}
-TYPES |= {"s32": "int32", "f8e4m3fn": "fp8", "f8e5m2": "e5m2"}
 # By name, and in older releases by number.
 ACTIVATIONS = {"kNone": "", "kSigmoid": "sigmoid", "kRelu": "relu", "kRelu6": "relu6"}
 ACTIVATIONS |= {"kTanh": "tanh", "kElu": "elu", "kLeakyRelu": "leaky_relu"}
@@ -35,11 +40,12 @@ class Window:
     dilation: Dims
     before: Dims
     after: Dims
+    is_reversed: bool  # a true convolution, where the usual one is a cross-correlation
 
     @staticmethod
     def of(line: str) -> "Window":
-        given = dict(each.split("=") for each in _field(line, r"window=\{([^}]*)\}").split())
-        if others := given.keys() - {"size", "stride", "rhs_dilate", "pad"}:
+        given = dict(each.split("=") for each in field(line, r"window=\{([^}]*)\}").split())
+        if others := given.keys() - {"size", "stride", "rhs_dilate", "pad", "rhs_reversal"}:
             raise unknown(f"the field {min(others)!r} of XLA's window")
         size = tuple(map(int, given["size"].split("x")))
         stride, dilation = (
@@ -48,7 +54,10 @@ class Window:
         )
         pads = given["pad"].split("x") if "pad" in given else ["0_0"] * len(size)
         before, after = zip(*(map(int, each.split("_")) for each in pads), strict=True)
-        return Window(size, stride, dilation, before, after)
+        reversals = set(given.get("rhs_reversal", "0").split("x"))
+        if len(reversals) > 1:
+            raise unknown("an rhs_reversal of only some axes")
+        return Window(size, stride, dilation, before, after, reversals == {"1"})
 
     def least_input(self, output: Dims) -> list[int]:
         axes = zip(
@@ -60,50 +69,22 @@ class Window:
         ]
 
 
-def _field(line: str, pattern: str, default: str | None = None) -> str:
-    match = re.search(pattern, line)
-    if match:
-        return match[1]
-    if default is None:
-        raise CutOff(f"{SOURCE} is cut off: it lacks {pattern.partition('=')[0]}")
-    return default
-
-
-def _tensor(shape: re.Match[str], labels: str, first_two: str) -> Tensor:
-    """In cuDNN's order of axes. The braces list XLA's axes from the innermost out."""
-    dims = [int(each) for each in shape[2].split(",")]
-    wanted = first_two + "012"[: len(dims) - 2]
+def _tensor(shape: Shape, labels: str, first_two: str) -> Tensor:
+    """In cuDNN's order of axes."""
+    wanted = first_two + "012"[: len(shape.dims) - 2]
     if sorted(labels) != sorted(wanted):
-        raise unknown(f"the dim_labels {labels} for {len(dims)} dimensions")
-    if shape[1] not in TYPES:
-        raise unknown(f"XLA's type {shape[1]}")
-    order = list(map(int, shape[3].split(","))) if shape[3] else range(len(dims))[::-1]
-    strides, axes = strides_of(dims, order), [labels.index(letter) for letter in wanted]
-    return Tensor(0, TYPES[shape[1]], tuple(dims[i] for i in axes), tuple(strides[i] for i in axes))
-
-
-def _operand_shapes(line: str, text: str) -> list[re.Match[str] | None]:
-    """From the line itself, or else from the lines that define them."""
-    operands = _field(line, r"custom-call\(([^)]*)\)")
-    constraints = _field(line, r"operand_layout_constraints=\{(.*?\})\}", "")
-    if stated := list(SHAPE.finditer(operands)) or list(SHAPE.finditer(constraints)):
-        return list(stated)
-    names = [re.escape(name.strip().lstrip("%")) for name in operands.split(",")]
-    definitions = [re.search(rf"(?<![\w.-]){name} = (\S+)", text) for name in names]
-    return [SHAPE.match(each[1]) if each else None for each in definitions]
+        raise unknown(f"the dim_labels {labels} for {len(shape.dims)} dimensions")
+    return shape.tensor([labels.index(letter) for letter in wanted])
 
 
 def _chain(line: str, operands: int) -> list[str]:
-    def setting(name: str, default: str) -> str:
-        return _field(line, rf'{name}\\?"\s*:\s*\\?"?([\w.+-]+)', default)
-
-    activation = setting("activation_mode", "kNone")
+    activation = setting(line, "activation_mode", "kNone")
     if activation not in ACTIVATIONS:
         raise unknown(f"XLA's activation {activation}")
-    steps = ["scale"] * (float(setting("conv_result_scale", "1")) != 1)
+    steps = ["scale"] * (float(setting(line, "conv_result_scale", "1")) != 1)
     steps += ["residual"] * (operands > 3) + ["bias"] * (operands > 2)
     if ACTIVATIONS[activation] == "leaky_relu":
-        return [*steps, f"leaky_relu={float(setting('leakyrelu_alpha', '0'))}"]
+        return [*steps, f"leaky_relu={float(setting(line, 'leakyrelu_alpha', '0'))}"]
     return steps + [ACTIVATIONS[activation]] * bool(ACTIVATIONS[activation])
 
 
@@ -133,35 +114,56 @@ def _missing_sizes(
     raise Invalid(f"{SOURCE} does not print {lack}: add {flag} after the file's name")
 
 
-def _read(line: str, text: str, supplied: Mapping[str, Dims]) -> Finding:
-    target = _field(line, r"custom_call_target=\W*__cudnn\$(\w+)\W")
-    if target not in TARGETS or _field(line, r"batch_group_count=(\d+)", "1") != "1":
+def _reversed(word: str, tensors: Mapping[str, Tensor], window: Window) -> Finding:
+    """No flag flips a filter, so this one is a graph."""
+    if len(tensors) < 3:
+        raise unknown("an rhs_reversal whose line prints no operands")
+    geometry = building.Geometry(window.before, window.after, window.stride, window.dilation)
+    x, w, y = (tensors[flag] for flag in "xwy")
+    graph = building.convolution(word, x, w, y, geometry, mode="CUDNN_CONVOLUTION").graph()
+    return Finding(SOURCE, graph, notes=["rhs_reversal flips the filter: CUDNN_CONVOLUTION"])
+
+
+def _convolution(line: str, text: str, target: str, supplied: Mapping[str, Dims]) -> Finding:
+    if target not in TARGETS or field(line, r"batch_group_count=(\d+)", "1") != "1":
         raise unknown(f"XLA's call {target}" + " with batch groups" * (target in TARGETS))
     word, roles = TARGETS[target]
-    window, groups = Window.of(line), int(_field(line, r"feature_group_count=(\d+)", "1"))
-    labels = re.split("_|->", _field(line, r"dim_labels=([\w?]+->[\w?]+)"))
+    window, groups = Window.of(line), int(field(line, r"feature_group_count=(\d+)", "1"))
+    labels = re.split("_|->", field(line, r"dim_labels=([\w?]+->[\w?]+)"))
     axes = {"x": (labels[0], "bf"), "w": (labels[1], "oi"), "y": (labels[2], "bf")}
-    result = SHAPE.search(line.partition("custom-call(")[0].rpartition(" = ")[2])
-    if not result:
-        raise CutOff(f"{SOURCE} is cut off: it lacks the result's shape")
-    operands = _operand_shapes(line, text)
-    shapes = zip(roles, [result, *operands], strict=False)
+    operands = operand_shapes(line, text)
+    shapes = zip(roles, [result_shape(line), *operands], strict=False)
     tensors = {flag: _tensor(shape, *axes[flag]) for flag, shape in shapes if shape}
+    steps = _chain(line, len(operands))
+    if window.is_reversed and steps:
+        raise unknown("an rhs_reversal with a bias or an activation")
+    if window.is_reversed:
+        return _reversed(word, tensors, window)
 
-    sizes, dtype = _missing_sizes(tensors, window, groups, supplied), tensors[roles[0]].type
+    sizes, result = _missing_sizes(tensors, window, groups, supplied), tensors[roles[0]]
+    dtype = tensors.get(roles[1], result).type
     words = [word, "--x", listed(sizes["x"]), "--w", listed(sizes["w"]), "--groups", str(groups)]
     words += ["--pad", listed(window.before), "--post-pad", listed(window.after)]
     words += ["--stride", listed(window.stride), "--dilation", listed(window.dilation)]
-    words += ["--dtype", tensors.get(roles[1], tensors[roles[0]]).type]
-    words += ["--out-dtype", dtype] * (dtype != words[-1]) + likeness.layout_words(tensors)
-    if steps := _chain(line, len(operands)):
-        words += ["--then", ",".join(steps)]
+    words += ["--dtype", data_type(dtype).word, *likeness.layout_words(tensors)]
+    words += ["--out-dtype", data_type(result.type).word] * (result.type != dtype)
+    words += ["--then", ",".join(steps)] * bool(steps)
     guess = "the line prints no operands, so they were given the result's type and layout"
     return Finding(SOURCE, words=words, notes=[guess] * (len(tensors) < 3))
+
+
+def _read(line: str, text: str, supplied: Mapping[str, Dims]) -> Finding:
+    if "custom-call(" not in line:  # HLO's own operation, which XLA has not yet rewritten
+        return _convolution(line, text, "convForward", supplied)
+    target = field(line, r"custom_call_target=\W*__cudnn\$(\w+)\W")
+    if target.startswith("fmha"):
+        return xla_attention.read(line, text, target)
+    return _convolution(line, text, target, supplied)
 
 
 def findings(text: str, supplied: Mapping[str, Dims]) -> Iterator[Finding]:
     """`supplied` has the sizes that the reader gave as --x and --w."""
     for line in dict.fromkeys(text.splitlines()):
-        if "custom-call(" in line and ("__cudnn$" in line or "dim_labels=" in line):
+        is_call = "custom-call(" in line or " convolution(" in line
+        if is_call and ("__cudnn$" in line or "dim_labels=" in line):
             yield attempt(SOURCE, partial(_read, line[:20_000], text, supplied))
