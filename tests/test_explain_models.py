@@ -21,6 +21,7 @@ import sys, threading
 import torch
 from torch import nn
 from torch.nn import attention, functional as F
+from torch.nn.attention.bias import causal_lower_right
 from triton.testing import do_bench
 
 assert torch.cuda.is_available() and "H100" in torch.cuda.get_device_name(0)
@@ -68,6 +69,20 @@ with torch.no_grad():
         cache = q[:, :, :keys].clone()
         case("decoding", lambda: F.scaled_dot_product_attention(q[:, :, :1], cache, cache))
 
+with torch.no_grad(), torch.autocast(q.device.type):
+    assert q.is_cuda and torch.is_autocast_enabled()
+    case("pooled", nn.MaxPool3d(2), new(1, 8, 4, 4, 4).half())
+    case("lstm", nn.LSTM(2, 3), new(10, 1, 2))
+with torch.no_grad():
+    x, layer = new(2, 4, 6, 6), nn.Conv2d(4, 4, 3, bias=False)
+    case("along a row", lambda: F.conv2d(x, layer.weight) + new(4))
+    y = case("read twice", nn.Conv2d(4, 8, 3, bias=False), x)
+    y.relu(), y.argmax(1)
+    case("own", lambda: torch.cudnn_convolution_relu(x, new(2, 4, 1, 1), None, *[[1, 1]] * 3, 1))
+    traced = torch.jit.trace(nn.Conv2d(4, 6, 3, bias=False), x)
+    traced(x)
+    assert type(causal_lower_right(4, 8)) is not torch.Tensor
+
 thread = threading.Thread(target=case, args=("thread", nn.Conv2d(8, 16, 5), new(1, 8, 9, 9)))
 thread.start()
 thread.join()
@@ -91,6 +106,11 @@ MEANT = {
     "fp64": "conv --x 2,8,5,5 --w 8,8,3,3 --dtype fp64 --layout nchw",
     "huge": "conv --x 1,512,80,80 --w 512,512,7,7 --layout nchw",
     "decoding": f"{ATTENTION}1,32 --q-strides 2560,1280,32,1 --kv 3,2,11,32",
+    "pooled": "maxpool --x 1,8,4,4,4 --window 2 --layout nchw",
+    "along a row": f"conv --x 2,4,6,6 --w 4,4,3,3 {IN_FP32}",
+    "read twice": f"conv --x 2,4,6,6 --w 8,4,3,3 {IN_FP32}",
+    "own": f"conv --x 2,4,6,6 --w 2,4,1,1 --pad 1 {IN_FP32} --then relu",
+    "TopLevelTracedModule": f"conv --x 2,4,6,6 --w 6,4,3,3 {IN_FP32}",
     "thread": f"conv --x 1,8,9,9 --w 16,8,5,5 {IN_FP32} --then bias",
     "switches": f"conv --x 2,16,50 --w 32,16,3 {IN_FP32} --deterministic --no-tf32",
 }
@@ -170,7 +190,7 @@ def test_scripts_of_bug_reports_give_what_pytorch_would_send(tmp_path, capsys):
     source = source_of("--", "3", program=script(tmp_path, REPORTS))
     assert source.failure == ""
     by_name = {each.name: each for each in source.findings}
-    assert "cudnnRNNForward" in str(by_name.pop("rnn").obstacle)
+    assert all("cudnnRNNForward" in str(by_name.pop(each).obstacle) for each in ("rnn", "lstm"))
     found = {name: described(shlex.join(each.words)).arguments for name, each in by_name.items()}
     assert found == {name: described(line).arguments for name, line in MEANT.items()}
     assert by_name["decoding"].count == 7

@@ -163,8 +163,8 @@ def as_a_notebook(text, indent):
     return json.dumps({"cells": cells}, indent=indent).encode()
 
 
-def from_two_ranks(text):
-    lines = (f"[rank{rank}]: {each}\n" for each in text.splitlines() for rank in (0, 1))
+def from_two_ranks(text, prefix="[rank{}]:"):
+    lines = (f"{prefix.format(rank)} {each}\n" for each in text.splitlines() for rank in (0, 1))
     return "".join(lines).encode()
 
 
@@ -177,6 +177,7 @@ WAYS_TO_SAVE = {
     "notebook": lambda text: as_a_notebook(text, 1),
     "notebook on one line": lambda text: as_a_notebook(text, None),
     "two ranks": from_two_ranks,
+    "two pods": lambda text: from_two_ranks(text, "[pod/trainer-{}/main]"),
 }
 
 
@@ -223,6 +224,9 @@ def test_a_texts_card_and_release_are_used(tmp_path):
         ("GPU 0: NVIDIA A10G", "rtx3090"),
         ("on my H200 NVL", "h200"),
         ("Tesla T4", "t4"),
+        ("NVIDIA RTX 2000 Ada Generation", "l4"),
+        ("Quadro RTX 6000", "t4"),
+        ("the P40 latency on an NVIDIA A100", "a100"),
         ("with CUDA capability sm_120 is not compatible", "rtx5090"),
         ("sm80_xmma_fprop took 3 ms in the L4 cache of A2", None),
     ],
@@ -341,6 +345,8 @@ def test_pasted_text_stays_text(tmp_path):
         ),
         ("Results mismatch between different convolution algorithms", "xlas-algorithms-disagree"),
         ("Function 'ConvolutionBackward0' returned nan values", "a-wrong-engine"),
+        ("CUDA error: no kernel image is available for execution", "the-build-lacks-your-card"),
+        ("DNN library initialization failed. Look at the errors above", "an-internal-error"),
         ("Num hidden_dim should be a multiple of 8", "attentions-head-dimension"),
     ],
 )

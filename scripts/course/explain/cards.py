@@ -10,18 +10,20 @@ MODELS = {  # by compute capability
     60: r"P100",
     61: r"GTX ?10\d0|P40?",
     70: r"V100S?|TITAN V",
-    75: r"T4|RTX ?20\d0|GTX ?16\d0|TITAN RTX",
+    89: r"L4|L40S?|L20|RTX ?\d[05]00 Ada|RTX ?40[5-9]0",
+    75: r"T4|RTX ?20[6-8]0|GTX ?16\d0|TITAN RTX|Quadro RTX \d000",
     80: r"A[18]00|A30",
     86: r"A10G?|A40|A16|A2|RTX ?30\d0|RTX ?A\d[05]00",
-    89: r"L4|L40S?|L20|RTX ?40\d0|RTX ?\d[05]00 Ada",
     90: r"G?H[128]00|H20",
     100: r"G?B[12]00",
+    103: r"G?B300",
     120: r"RTX ?50[5-9]0|RTX PRO \d[05]00",
 }
 ANY_MODEL = "|".join(MODELS.values())
 # A short name needs its maker's before it. Kernels' names, such as sm80_xmma, say nothing.
-BY_MODEL = re.compile(
-    rf"(?:NVIDIA|Tesla|GeForce) ({ANY_MODEL})\b|\b(?=\w{{3}}\w?[ \d])({ANY_MODEL})\b"
+BY_MODEL = (
+    re.compile(rf"(?:NVIDIA|Tesla|GeForce) ({ANY_MODEL})\b"),
+    re.compile(rf"\b(?=Quadro|[GR]TX|G?[ABHV]\d00)({ANY_MODEL})\b"),
 )
 BY_CAPABILITY = re.compile(r"(?i)(?:compute|CUDA).capability\W{1,4}(?:sm_?)?(\d{1,2})\.?(\d)\b")
 
@@ -49,8 +51,9 @@ def of_capability(capability: int) -> Card:
 
 
 def named_in(text: str) -> Card | None:
-    if match := BY_MODEL.search(text):
-        return _of_model(match[1] or match[2])
+    for pattern in BY_MODEL:
+        if match := pattern.search(text):
+            return _of_model(match[1])
     if match := BY_CAPABILITY.search(text):
         return of_capability(int(match[1] + match[2]))
     return None

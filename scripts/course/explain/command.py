@@ -136,7 +136,7 @@ class Inquiry:
             return Verdict("SKIP", f"the text holds no graph; see {self.entries[0].link}")
         return Verdict(
             "INVALID",
-            "the text holds no graph and no known error; a compressed one must be unpacked",
+            "the text holds no graph and no known error; if it is compressed, unpack it",
         )
 
     def _about_graphs(self, minors: list[int], wants_products: bool) -> Verdict:

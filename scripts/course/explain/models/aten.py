@@ -143,10 +143,11 @@ def _rnn(kind: str, given: Arguments, _: Tensor) -> Iterator[Fields]:
 Describe = Callable[[Arguments, Tensor], Iterator[Fields]]
 LAYERS: dict[str, Describe] = {
     "convolution": convolution,
-    "_convolution": convolution,
     "convolution_backward": convolution_backward,
     "mm": lambda given, _: _product(given["self"], given["mat2"]),
     "bmm": lambda given, _: _product(given["self"], given["mat2"]),
+    "_int_mm": lambda given, _: _product(given["self"], given["mat2"]),
+    "_scaled_mm": lambda given, _: _product(given["self"], given["mat2"]),
     "addmm": lambda given, _: _product(given["mat1"], given["mat2"], given["self"]),
     "baddbmm": lambda given, _: _product(given["batch1"], given["batch2"], given["self"]),
     "scaled_dot_product_attention": attention,
@@ -155,7 +156,11 @@ LAYERS: dict[str, Describe] = {
     "native_batch_norm": lambda given, _: _channel_norm(
         "batchnorm", given["input"], *["--inference"] * (not given["training"])
     ),
-    "instance_norm": lambda given, _: _channel_norm("instancenorm", given["input"]),
+    "instance_norm": lambda given, _: (
+        _channel_norm("instancenorm", given["input"])
+        if given["use_input_stats"]
+        else _channel_norm("batchnorm", given["input"], "--inference")
+    ),
     "native_group_norm": lambda given, _: _channel_norm(
         "groupnorm", given["input"], "--groups", str(given["group"])
     ),
@@ -164,6 +169,42 @@ for _rank in "23":
     LAYERS[f"max_pool{_rank}d_with_indices"] = partial(_pooling, "maxpool")
     LAYERS[f"avg_pool{_rank}d"] = partial(_pooling, "avgpool")
 LAYERS |= {name: partial(_rnn, kind) for name, kind in RNNS.items()}
+
+
+def layers(name: str, given: Arguments, y: Tensor) -> Iterator[Fields]:
+    first = next(each for each in given.values() if isinstance(each, Tensor))
+    if first.dtype in TYPES:
+        return LAYERS[name](given, y)
+    return iter([{"obstacle": f"this tool does not know {name} in {first.dtype}"}])
+
+
+def _own_convolution(given: Arguments) -> Any:
+    geometry = [given[key] for key in ("stride", "padding", "dilation")]
+    transposition = "output_padding" in given, given.get("output_padding", [0] * len(geometry[0]))
+    operands = given["self"], given["weight"], given.get("bias")
+    return torch.ops.aten.convolution(*operands, *geometry, *transposition, given["groups"])
+
+
+def _own_attention(given: Arguments) -> tuple[Any, ...]:
+    operands = (
+        given[key] for key in ("query", "key", "value", "attn_bias", "dropout_p", "is_causal")
+    )
+    y = torch.ops.aten.scaled_dot_product_attention(
+        *operands, scale=given["scale"], enable_gqa=True
+    )
+    lengths, unused = (given[key].shape[2] for key in ("query", "key")), y.new_zeros(0)
+    return y, y.new_zeros(*y.shape[:3], 1).float(), unused, unused, *lengths, unused, unused, unused
+
+
+# A traced model's convolution, and PyTorch's direct calls of cuDNN, as the usual operations.
+RESTATED: dict[str, Callable[[Arguments], Any]] = {
+    "_convolution": lambda given: torch.convolution(*list(given.values())[:9]),
+    "cudnn_convolution": _own_convolution,
+    "cudnn_convolution_transpose": _own_convolution,
+    "cudnn_convolution_relu": lambda given: _own_convolution(given).relu(),
+    "cudnn_convolution_add_relu": lambda given: (_own_convolution(given) + given["z"]).relu(),
+    "_scaled_dot_product_cudnn_attention": _own_attention,
+}
 
 
 def function_of(name: str, given: Arguments, y: Tensor) -> str:

@@ -25,7 +25,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
-from course.explain.models import aten, without_cuda, without_frontend
+from course.explain.models import aten, autocast, without_cuda, without_frontend
 from course.explain.models.node import Node, Operand
 from course.explain.models.origins import Origin, Origins
 from course.running import profiles
@@ -33,6 +33,13 @@ from course.running import profiles
 COPIES = ("clone", "_to_copy", "_unsafe_view", "lift_fresh_copy")
 # They give a tensor its first values, and are no part of a model.
 FILLS = ("copy", "fill", "zero", "uniform", "normal", "random", "bernoulli", "set", "resize")
+TRACERS = [
+    (torch.jit, "trace"),
+    (torch.jit, "trace_module"),
+    (torch.onnx, "export"),
+    (torch.export, "export"),
+]
+CPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
 MOST_FLOPS_ON_THE_CPU = 2**36  # of one layer; a larger one gives zeros
 
 
@@ -44,8 +51,14 @@ def _named(func: Any, args: Any, kwargs: Any) -> aten.Arguments:
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:
-    leaves = pytree.tree_leaves(tree)
-    return [each for each in leaves if isinstance(each, Tensor) and each.layout == torch.strided]
+    tensors = (each for each in pytree.tree_leaves(tree) if isinstance(each, Tensor))
+    return [each for each in tensors if each.layout == torch.strided and not each.is_nested]
+
+
+def _is_real(tensor: Tensor) -> bool:
+    """Not so one that is being traced, or one of a subclass that dispatches for itself."""
+    is_subclass = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    return not (tensor.is_meta or is_subclass or torch._C._is_tracing())
 
 
 def _result_on_meta(func: Any, args: Any, kwargs: Any) -> Any:
@@ -66,7 +79,7 @@ class Collector:
 
     def _operand(self, given: Any) -> Operand:
         if not isinstance(given, Tensor):
-            return Operand(number=float(given))
+            return Operand(number=float(given.real))
         storage = given.untyped_storage()
         if storage not in self._values:
             self._values[storage] = next(self._numbers)
@@ -88,16 +101,17 @@ class Collector:
         inputs = _tensors_in((args, kwargs))
         shapes = inputs[0] if name in aten.RNNS else _result_on_meta(func, args, kwargs)
         y = next(iter(_tensors_in(shapes)), inputs[0])
-        if not y.numel() or inputs[0].dtype not in aten.TYPES or inputs[0].is_meta:
+        if not y.numel() or inputs[0].is_meta:
             return run()
-        nodes = [self._node(name, inputs, y, fields) for fields in aten.LAYERS[name](given, y)]
+        nodes = [self._node(name, inputs, y, fields) for fields in aten.layers(name, given, y)]
         for node in nodes:
             self.write(node)
-        is_heavy = sum(each.flops for each in nodes) > MOST_FLOPS_ON_THE_CPU
-        if is_heavy and name not in aten.COMPOSITES:
+        results = None
+        if name in aten.COMPOSITES or sum(each.flops for each in nodes) <= MOST_FLOPS_ON_THE_CPU:
+            with contextlib.suppress(NotImplementedError):  # on the CPU, for this type
+                results = run()
+        if results is None:
             results = pytree.tree_map_only(Tensor, partial(torch.zeros_like, device="cpu"), shapes)
-        else:
-            results = run()
         if nodes:
             self._name_results(results, nodes[0].result.value)
         return results
@@ -105,13 +119,14 @@ class Collector:
     def composite(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         """Whichever kernels the program asks for, the CPU's run."""
         run = partial(func.decompose, *args, **kwargs)
-        if self.origins.now()[0].is_inside_a_layer or _tensors_in(args)[0].is_meta:
+        is_real = any(map(_is_real, _tensors_in(args)[:1]))
+        if self.origins.now()[0].is_inside_a_layer or not is_real:
             return run()
 
         def run_inside() -> Any:
             self.origins.enter(Origin("", is_inside_a_layer=True))
             try:
-                with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+                with sdpa_kernel(CPU_KERNELS), torch.backends.mkldnn.flags(False, allow_tf32=None):
                     return run()
             finally:
                 self.origins.leave()
@@ -131,9 +146,10 @@ class Collector:
         outputs = _tensors_in(results)
         if not (inputs and outputs) or func.is_view or torch.Tag.inplace_view in func.tags:
             return results
+        reads_reals = any(each.is_floating_point() for each in inputs + outputs)
         if name in COPIES:
             self._name_results(results, self._operand(inputs[0]).value)
-        elif name in FILLS or re.search("^new_|_like$", name) or not outputs[0].is_floating_point():
+        elif name in FILLS or re.search("^new_|_like$", name) or not reads_reals:
             self._name_results(results, next(self._numbers))
         else:
             function = aten.function_of(name, _named(func, args, kwargs), outputs[0])
@@ -145,10 +161,12 @@ class Collector:
 
 class Listening(TorchDispatchMode):
     def __init__(self, collector: Collector) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._collector = collector
 
-    def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(each.__torch_dispatch__ is not Tensor.__torch_dispatch__ for each in types):
+            return NotImplemented  # the subclass's own operations come back here
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if self._collector.origins.now()[0].is_inside_a_layer:
             return func(*args, **kwargs)
@@ -156,16 +174,34 @@ class Listening(TorchDispatchMode):
             return self._collector.composite(func, *args, **kwargs)
         if name in aten.LAYERS:
             return self._collector.layer(func, args, kwargs, partial(func, *args, **kwargs))
-        with self:  # in inference mode, nothing has been taken apart yet
-            results = func.decompose(*args, **kwargs)
+        with self:
+            if name in aten.RESTATED:
+                return aten.RESTATED[name](_named(func, args, kwargs))
+            results = func.decompose(*args, **kwargs)  # in inference mode, nothing is apart yet
         return self._collector.other(func, args, kwargs) if results is NotImplemented else results
+
+
+def _allow_subclasses() -> None:
+    """A tensor that has been through a mode can no longer become one of a subclass."""
+
+    def new(cls: type[Tensor], *args: Any, **kwargs: Any) -> Any:
+        with _disable_current_modes():
+            return torch._C.TensorBase.__new__(cls, *args, **kwargs)
+
+    Tensor.__new__ = staticmethod(new)  # type: ignore[assignment]
+
+
+def _leave_tracers_alone() -> None:
+    """They miss convolutions under a mode. What they make is heard when it runs."""
+    for owner, name in TRACERS:
+        setattr(owner, name, _disable_current_modes()(getattr(owner, name)))
 
 
 def _catch_composites(collector: Collector) -> None:
     """Autograd takes them apart before a mode sees them, so this takes autograd's place."""
     for packet in (getattr(torch.ops.aten, name) for name in aten.COMPOSITES):
         for func in (getattr(packet, each) for each in packet.overloads()):
-            without_cuda.KERNELS.impl(func, partial(collector.composite, func), "AutogradCPU")
+            autocast.KERNELS.impl(func, partial(collector.composite, func), "AutogradCPU")
 
 
 @contextlib.contextmanager
@@ -194,6 +230,8 @@ def main() -> None:
     torch.backends.mha.set_fastpath_enabled(False)  # it would hide attention and norms in one call
     without_cuda.install(profile)
     _catch_composites(collector)
+    _allow_subclasses()
+    _leave_tracers_alone()
     with _on_this_thread(collector):
         runpy.run_path(sys.argv[0], run_name="__main__")
 

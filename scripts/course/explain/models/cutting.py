@@ -33,3 +33,5 @@ def update(answer: Answer, asker: Asker, words: list[str]) -> None:
             answer["verdict"] = "PLANNED"
             answer["detail"] = f"it plans once it is cut before {steps[kept]}; nothing was checked"
             return
+    if not answer["nearby"]:  # some forms are only for a layer with no chain
+        answer["nearby"] = asker.typed(bare, "--budget=0")["nearby"]

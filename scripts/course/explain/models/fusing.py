@@ -2,13 +2,21 @@
 
 from dataclasses import replace
 
-from course.explain.models.node import FOLDED_NORM, MASK, MEAN, SOFTMAX, Flow, Node
+from course.explain.models.node import FOLDED_NORM, MASK, MEAN, SOFTMAX, Flow, Node, Operand
 
 MOST_STEPS = 8  # as in common/explain/problem_flags.h
 TAKE_NO_CHAIN = ("attention", "dgrad", "wgrad", "maxpool", "avgpool")
 BY_ROWS = ("matmul", "layernorm", "rmsnorm")
 WITH_A_TENSOR = {"add": "residual", "mul": "multiply"}
 WITH_ONE_FOR_EACH_CHANNEL = {"add": "bias", "mul": "channel_scale"}
+
+
+def _runs_along_channels(operand: Operand, layer: Node, following: Node) -> bool:
+    dims, is_by_rows = layer.result.dims, layer.words[0] in BY_ROWS
+    is_transposed = not is_by_rows and following.result.dims != dims
+    from_the_end = 1 if is_by_rows or is_transposed else len(dims) - 1
+    channels = dims[-1] if is_by_rows else dims[1]
+    return operand.size == channels == (*[1] * from_the_end, *operand.dims)[-from_the_end]
 
 
 def _steps_for(flow: Flow, layer: Node, last: Node, following: Node) -> list[str] | None:
@@ -24,19 +32,19 @@ def _steps_for(flow: Flow, layer: Node, last: Node, following: Node) -> list[str
         return [function]
     if len(others) != 1:
         return None
-    (other,), dims = others, layer.result.dims
+    (other,) = others
     if other.size == 1:
         divides = function == "div" and following.inputs[1] is other
         return ["scale"] if function == "mul" or divides else None
     writer = flow.writer.get(other.value)
     if writer and flow.place[writer] > flow.place[layer]:  # it is not there yet
         return None
-    channels = dims[-1] if layer.words[0] in BY_ROWS else dims[1]
-    is_residual = writer and other.size == last.result.size  # even if that is a single row
-    if other.size == channels == max(other.dims) and not is_residual:
+    is_whole = other.size == last.result.size
+    is_residual = writer and is_whole  # even if that is a single row
+    if _runs_along_channels(other, layer, following) and not is_residual:
         step = WITH_ONE_FOR_EACH_CHANNEL.get(function)
     else:
-        step = WITH_A_TENSOR.get(function) if other.size == last.result.size else None
+        step = WITH_A_TENSOR.get(function) if is_whole else None
     return [step] if step else None
 
 

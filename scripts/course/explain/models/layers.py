@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from course.explain.finding import Finding, Unplanned
 from course.explain.models import fusing, spelled_out
-from course.explain.models.node import MEAN, SOFTMAX, Node
+from course.explain.models.node import MEAN, OUTPUT, SOFTMAX, Node
 from course.verdict import Invalid, ToolLimit
 
 MOST_LAYERS = 1000
@@ -150,4 +150,5 @@ def of(nodes: list[Node], source: str) -> tuple[list[Finding], list[Unplanned]]:
         )
         for each in layers
     ]
-    return findings, _unplanned(each for each in nodes if not (each.words or each.obstacle))
+    others = (each for each in nodes if not (each.words or each.obstacle))
+    return findings, _unplanned(each for each in others if each.operation != OUTPUT)

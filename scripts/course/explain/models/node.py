@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from course.graphs.form import Dims
 
 MOST_NODES = 500_000
+OUTPUT = "the model's output"  # an operation that only reads
 SOFTMAX, MEAN, MASK, FOLDED_NORM = "softmax", "mean", "where", "folded norm"  # also functions
 
 

@@ -14,7 +14,7 @@ from onnx import TensorProto
 
 from course.explain.finding import DAMAGE
 from course.explain.models import problems
-from course.explain.models.node import FOLDED_NORM, MASK, MEAN, SOFTMAX, Node, Operand
+from course.explain.models.node import FOLDED_NORM, MASK, MEAN, OUTPUT, SOFTMAX, Node, Operand
 from course.explain.models.onnx_shapes import Shapes
 from course.explain.models.problems import sizes
 from course.explain.readers.attention_words import Attention
@@ -69,6 +69,8 @@ def _convolution(given: Operation) -> Fields:
     words = ["convtranspose" if is_transposed else "conv", *sizes("x", x), *sizes("w", w)]
     words += [*given.geometry(w[2:]), *sizes("dilation", attributes.get("dilations", [1]))]
     words += ["--groups", str(attributes.get("group", 1))]
+    if "output_shape" in attributes:
+        raise ToolLimit("this tool does not know ConvTranspose's output_shape")
     if is_transposed:
         words += sizes("output-pad", attributes.get("output_padding", [0]))
     flops = problems.convolution_flops(w, x if is_transposed else given.y)
@@ -116,7 +118,8 @@ def _channel_norm(kind: str, given: Operation) -> Fields:
 def _pooling(kind: str, given: Operation) -> Fields:
     x, attributes = given.inputs[0], given.attributes
     window = tuple(attributes.get("kernel_shape", x[2:]))
-    skips_padding = any(attributes.get("pads", [])) and not attributes.get("count_include_pad")
+    is_padded = any(attributes.get("pads", [])) or b"SAME" in attributes.get("auto_pad", b"")
+    skips_padding = is_padded and not attributes.get("count_include_pad")
     is_unusual = attributes.get("ceil_mode") or max(attributes.get("dilations", [1])) > 1
     if is_unusual or (kind == "avgpool" and skips_padding):
         raise ToolLimit("this tool knows no such pooling")
@@ -213,7 +216,8 @@ class _Reader:
                 continue
             stored = self._shapes.element_type(node.output[0])
             is_constant = node.op_type in NO_WORK or node.output[0] in self._shapes.constants
-            if is_constant or stored in (TensorProto.INT64, TensorProto.BOOL):
+            types = {stored, *map(self._shapes.element_type, filter(None, node.input))}
+            if is_constant or types <= {TensorProto.INT64, TensorProto.BOOL}:
                 continue
             dtype = TYPES.get(stored, "") and (self._dtype or TYPES[stored])
             try:
@@ -226,6 +230,8 @@ class _Reader:
             inputs = list(map(self._operand, filter(None, node.input[: 1 if is_unary else None])))
             result = self._operand(node.output[0])
             yield Node(_module_of(node), node.op_type, inputs, result, dtype, **fields)
+        results = [self._operand(each.name) for each in self._shapes.model.graph.output]
+        yield Node("", OUTPUT, results, Operand(next(self._numbers)))
 
 
 def nodes_of(path: Path, symbolic_sizes: Mapping[str, int], dtype: str) -> list[Node]:

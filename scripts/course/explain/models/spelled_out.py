@@ -16,6 +16,7 @@ from course.graphs.form import Tensor, packed, type_named
 # A group of operations is known by what it makes of these numbers, however it is written.
 PROBE = np.array([-7, -3.1, -2.2, -0.7, 0.4, 1.3, 2.6, 7.5, 9])
 MOST_OPERATIONS = 10
+ANY_DROPOUT = 0.1
 
 _erf = np.vectorize(math.erf)
 
@@ -145,10 +146,12 @@ def _attention(flow: Flow, softmax: Node) -> tuple[list[Node], Node] | None:
     dim, value_dim = scores.inputs[0].dims[-1], weighted.result.dims[-1]
     shapes = (*heads, queries, dim), (*heads, keys, dim), (*heads, keys, value_dim)
     q, k, v = (Tensor(0, type_named(weighted.dtype), dims, packed(dims)) for dims in shapes)
+    bias, drops = _bias_of(before, queries, keys), after[0].function == "mul"
     whole = replace(
         weighted,
         operation="attention",
-        words=Attention(q, k, v, bias=_bias_of(before, queries, keys)).words,
+        words=Attention(q, k, v, bias=bias, dropout=ANY_DROPOUT * drops).words,
+        notes=[f"its dropout is planned as {ANY_DROPOUT}, whatever its rate"] * drops,
         inputs=[*scores.inputs, weighted.inputs[1]],
         flops=scores.flops + weighted.flops,
     )

@@ -1,29 +1,40 @@
 """Lets a PyTorch program that was written for a GPU run on the CPU, as if it had one."""
 
+import collections
 import contextlib
 import importlib.util
 import json
 import math
+import pkgutil
+import sys
 from collections.abc import Callable
-from functools import partial
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
+from course.explain.models import autocast
 from course.running.profiles import Profile
 
-KERNELS = torch.library.Library("aten", "IMPL")
 TAKE_AN_INDEX = (torch.Tensor.to, torch._C._nn._parse_to)  # for a device, as in x.to(0)
-# A GPU's autocast runs these in fp32, and the CPU's leaves them as they come.
-IN_FP32 = ("layer_norm", "group_norm", "rms_norm", "softmax.int", "log_softmax.int")
+ON_A_GPU = {"device": torch.device("cuda", 0), "is_cuda": True, "is_cpu": False}
+PLACES = {getattr(torch.Tensor, name).__get__: value for name, value in ON_A_GPU.items()}
 
 
 def _on_cpu(value: Any, index_too: bool = False) -> Any:
     names_gpu = isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda"
-    return "cpu" if names_gpu or (index_too and type(value) is int) else value
+    if names_gpu or (index_too and type(value) is int):
+        return "cpu"
+    return value.replace("torch.cuda.", "torch.") if isinstance(value, str) else value
+
+
+def _is_the_readers(frame: FrameType) -> bool:
+    """Installed packages must see where a tensor really is, or they would call the driver."""
+    return (
+        "-packages" not in frame.f_code.co_filename and "course." not in frame.f_globals["__name__"]
+    )
 
 
 class TensorsOnCpu(TorchFunctionMode):
@@ -32,6 +43,8 @@ class TensorsOnCpu(TorchFunctionMode):
             return args[0]
         if func is torch.device:  # it stays a GPU's name until it is used
             return func(*args, **kwargs or {})
+        if func in PLACES and args[0].is_cpu and _is_the_readers(sys._getframe(1)):
+            return PLACES[func]
         named = {key: _on_cpu(value, key == "device") for key, value in (kwargs or {}).items()}
         named.pop("pin_memory", None)
         return func(*(_on_cpu(each, func in TAKE_AN_INDEX) for each in args), **named)
@@ -60,14 +73,16 @@ def _answers(profile: Profile) -> dict[str, object]:
     """Of torch.cuda's functions and classes."""
     major, minor = divmod(profile.architecture // 10, 10)
     fields = json.loads(profile.json)
-    memory, multiprocessors = fields["totalGlobalMem"], fields["multiProcessorCount"]
+    memory = fields["totalGlobalMem"]
     properties = SimpleNamespace(name=profile.card, major=major, minor=minor, total_memory=memory)
-    properties.multi_processor_count = multiprocessors
+    properties.multi_processor_count = fields["multiProcessorCount"]
+    properties.L2_cache_size = fields["l2CacheSize"]
     return {
         **dict.fromkeys(torch.cuda.memory.__all__, 0),
         **dict.fromkeys(("Event", "Stream", "CUDAGraph", "graph", "device", "stream"), _Idle()),
-        **dict.fromkeys(("current_stream", "default_stream"), _Idle()),
+        **dict.fromkeys(("current_stream", "default_stream", "cudart"), _Idle()),
         **dict.fromkeys(("init", "synchronize", "set_device", "set_stream", "set_rng_state")),
+        "memory_stats": collections.defaultdict(int),
         "is_available": True,
         "device_count": 1,
         "current_device": 0,
@@ -81,34 +96,19 @@ def _answers(profile: Profile) -> dict[str, object]:
     }
 
 
-def _first_argument_on_cpu(owner: type, usual: dict[str, Any]) -> None:
-    start = owner.__init__  # type: ignore[misc]
-
-    def start_on_cpu(self: Any, *args: Any, **kwargs: Any) -> None:
-        if "cuda" in (*args, *kwargs.values()) and len(args) < 2:
-            kwargs |= {key: kwargs.get(key) or value for key, value in usual.items()}
-        start(self, *map(_on_cpu, args), **{key: _on_cpu(each) for key, each in kwargs.items()})
-
-    owner.__init__ = start_on_cpu  # type: ignore[misc]
+def _default_to_the_cpu() -> None:
+    """For set_default_device and `with torch.device(...)`, whose mode comes after ours."""
+    start = DeviceContext.__init__
+    DeviceContext.__init__ = lambda self, device: start(self, _on_cpu(device, index_too=True))  # type: ignore[method-assign]
 
 
-def _widened(value: Any) -> Any:
-    is_narrow = isinstance(value, torch.Tensor) and value.dtype in (torch.half, torch.bfloat16)
-    return value.float() if is_narrow else value
+def _profile_only_the_cpu() -> None:
+    start: Any = torch.autograd.profiler.profile.__init__
 
+    def start_on_cpu(*args: Any, **settings: Any) -> None:
+        start(*args, **settings | {"use_device": None, "use_cuda": False, "use_cpu": True})
 
-def _in_fp32(func: Any, *args: Any, **kwargs: Any) -> Any:
-    with torch.autocast("cpu", enabled=False):
-        return func(*map(_widened, args), **kwargs)
-
-
-def _autocast_as_on_a_gpu() -> None:
-    _first_argument_on_cpu(torch.autocast, {"dtype": torch.half})
-    for name in IN_FP32:
-        if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA"):
-            packet, _, overload = name.partition(".")
-            func = getattr(getattr(torch.ops.aten, packet), overload or "default")
-            KERNELS.impl(func, partial(_in_fp32, func), "AutocastCPU")
+    torch.autograd.profiler.profile.__init__ = start_on_cpu  # type: ignore[method-assign]
 
 
 def _run_once(work: Callable[[], object], *_: Any, quantiles: Any = None, **__: Any) -> Any:
@@ -121,16 +121,36 @@ class _Generator(torch.Generator):
         return super().__new__(cls, _on_cpu(device))  # type: ignore[call-arg]
 
 
+def _on_one_device(parallel: Any, *args: Any, **kwargs: Any) -> Any:
+    return parallel.module(*args, **kwargs)
+
+
+REPLACEMENTS: dict[str, object] = {
+    "torch.Generator": _Generator,
+    "torch.Tensor.record_stream": _giving(None),
+    "torch.accelerator.is_available": _giving(False),  # or PyTorch itself would call the driver
+    "torch.accelerator.synchronize": _giving(None),
+    "torch.backends.cuda.can_use_cudnn_attention": _giving(True),
+    "torch.cuda.profiler.start": _giving(None),
+    "torch.cuda.profiler.stop": _giving(None),
+    "torch.nn.DataParallel.forward": _on_one_device,
+    "torch.serialization.default_restore_location": lambda storage, _: storage,
+}
+
+
 def install(profile: Profile) -> None:
     """For the rest of this process."""
     for name, answer in _answers(profile).items():
         is_class = isinstance(getattr(torch.cuda, name, None), type)
         setattr(torch.cuda, name, _Idle if is_class else _giving(answer))
-    torch.accelerator.is_available = _giving(False)  # or PyTorch itself would call the driver
-    torch.accelerator.synchronize = _giving(None)
-    torch.Generator = _Generator  # type: ignore[misc]
-    _first_argument_on_cpu(DeviceContext, {})
+    for name in ("Half", "BFloat16", "Float", "Double", "Int", "Long", "Bool", "Byte"):
+        setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
+    for name, replacement in REPLACEMENTS.items():
+        owner, _, attribute = name.rpartition(".")
+        setattr(pkgutil.resolve_name(owner), attribute, replacement)
     if importlib.util.find_spec("triton"):
         testing = importlib.import_module("triton.testing")
         testing.do_bench = testing.do_bench_cudagraph = _run_once  # type: ignore[attr-defined]
-    _autocast_as_on_a_gpu()
+    _default_to_the_cpu()
+    _profile_only_the_cpu()
+    autocast.install()

@@ -1,5 +1,6 @@
 """The card, the releases and the missing file that a text names, and what follows from them."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 
@@ -30,6 +31,7 @@ WHEELS = {  # CUDA 13's names have no suffix
     "libnvrtc": "nvidia-cuda-nvrtc",
     "libnvJitLink": "nvidia-nvjitlink",
 }
+MOST_MISSING = 20
 CUDNN_WHEEL = "nvidia-cudnn-cu12"
 OR_CUDA_13 = "(-cu13 for CUDA 13)"
 
@@ -69,7 +71,7 @@ class Circumstances:
                 self._take_mismatch(*(numbers[:3], numbers[3:])[::order])
         if not self.release and (match := RELEASE.search(text)):
             self.release = tuple(map(int, match.groups()))
-        if match := MISSING.search(text):
+        for match in itertools.islice(MISSING.finditer(text), MOST_MISSING):
             file = match["one"] or match["other"]
             self._add(
                 f"{file} did not load; {_way_to_install(file)}. If it is installed, put its folder "

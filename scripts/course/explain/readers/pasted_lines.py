@@ -12,9 +12,10 @@ COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 TEXT_KEYS = ("log", "message", "msg", "textPayload", "text", "traceback", "evalue")
 MAY_BE_JSON = re.compile(r'\s*[{"]')
 DOCKER_PIECE = 16384  # Docker cuts a longer line into pieces of this length
-# As torchrun, Ray and others, srun, mpirun and Docker Compose mark the lines of each process.
+# As torchrun, Ray, srun, mpirun, kubectl and Docker Compose mark the lines of each process.
 RANK = re.compile(
-    r"(?i)\b(?:rank|default|worker|pid)\W{0,2}\d+|^ *\d+: |^\[\d+,\d+\]|^[a-z][\w.-]* +\| "
+    r"(?i)\b(?:rank|default|worker|pid)\W{0,2}\d+|^ *\d+: "
+    r"|^\[(?:\d+,\d+|pod/[^]]*)\]|^[a-z][\w.-]* +\| "
 )
 
 
