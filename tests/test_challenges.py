@@ -29,6 +29,7 @@ MISTAKES = {
     "29": ("{s, penalty}", "{s, weighted}"),
     "34": ("CUDNN_POINTWISE_SWISH_FWD", "CUDNN_POINTWISE_SIGMOID_FWD"),
     "36": ("transposed(g.layout, 1, 2)", "packed(transposed(g.layout, 1, 2).dims)"),
+    "38": ("scaledZ, describe(q)", "scaledZ, describe(h)"),
 }
 
 

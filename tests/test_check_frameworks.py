@@ -17,7 +17,7 @@ from course.tools import compiler, toolchain
 from support import needs_gpu, needs_package, pretended_runtime
 
 PROBES = paths.ROOT / "tests/probes"
-FRONTENDS_GRAPHS = 12
+FRONTENDS_GRAPHS = 13
 
 
 def checked(program, *args):

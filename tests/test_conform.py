@@ -42,7 +42,9 @@ def covers(fault, cell, version):
 def test_thousands_of_graphs_are_recorded_and_two_releases():
     assert len(RECORDS[0].rows) >= 3000
     assert len({each.header["cudnn runtime"] for each in RECORDS}) > 1
-    assert {row.name.rpartition("-")[0] for row in RECORDS[0].rows} == {*families.FAMILIES}
+    recorded = {row.name.rpartition("-")[0] for row in RECORDS[0].rows}
+    is_stale = RECORDS[0].header["sources"] != record.sources()  # the page says so
+    assert recorded <= {*families.FAMILIES} if is_stale else recorded == {*families.FAMILIES}
 
 
 @every_record

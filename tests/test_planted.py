@@ -33,7 +33,9 @@ def run_with(tmp_path, lesson, header, old, new):
             "sum(sum * fastExp(top - rowTop))",
             "sum(sum)",
         ),
-        pytest.param("36", "common/gpt2/teams.h", "distance = 16", "distance = 8", marks=needs_gpu),
+        pytest.param(
+            "36", "common/gpt2/eights.h", "distance = 16", "distance = 8", marks=needs_gpu
+        ),
     ],
 )
 def test_a_fault_in_a_kernel_fails_a_check(tmp_path, lesson, header, old, new):

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../cudnn/core/inline.h"
+#include "eights.h"
 #include "embedding.h"
-#include "teams.h"
 
 namespace course::gpt2 {
 

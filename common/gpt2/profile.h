@@ -1,32 +1,31 @@
-// Where a network's time goes, and how far each piece is from what the card can do.
+// What the benchmarks of GPT-2 share.
 #pragma once
 
+#include "../cases/pieces.h"
 #include "planning.h"
-#include "weights.h"
 
 namespace course::gpt2 {
 
 // On the first-ranked plans.
-Network untunedNetwork(Lesson& lesson, const Steps& steps);
+inline Network untunedNetwork(Lesson& lesson, const Steps& steps) {
+  PlanCache cache = openPlanCache(lesson);
+  return {lesson.target(), steps, networkOptions(lesson.gpu(), cache)};
+}
 
 // Times the steps on those plans, which `make bench` compares with the tuned ones.
-void timeUntuned(Lesson& lesson, const std::string& label, const Steps& steps);
+inline void timeUntuned(Lesson& lesson, const std::string& label, const Steps& steps) {
+  const std::string name = label + ", untuned";
+  const Network network = untunedNetwork(lesson, steps);
+  std::printf("%s: %.1f µs\n", name.c_str(), timeOf(lesson, name, network.steps()).value());
+}
 
-// What the card can do in a microsecond.
-struct Ceilings {
-  double flops, bytes;
-};
-
-// Times a large matmul and a copy, and prints their rates. Both read GPT-2 124M's `weights`, since
-// a GPU multiplies zeros faster than real numbers.
-Ceilings measuredCeilings(Lesson& lesson, const Weights& weights);
-
-// A table of the steps by name. It runs each many times.
-void printProfile(const Lesson& lesson, const std::string& title, const Steps& steps,
-                  const Ceilings& ceilings);
+// Attention with several queries is causal here, which spares it half. The embedding reads only as
+// much of its tables as it writes.
+inline Work neededWork(const Step& step) {
+  Work work = workOf(step);
+  if (step.name().starts_with("attention") && step.tensor('q').dims()[2] > 1) work.flops /= 2;
+  if (step.name() == "embedding") work.bytes = 2 * bytesMoved(step.outputs());
+  return work;
+}
 
 }  // namespace course::gpt2
-
-#ifndef COURSE_COMPILED
-#include "profile-inl.h"
-#endif

@@ -70,6 +70,29 @@ COURSE_INLINE Expected withinBudget(const Sample& sample, const std::vector<doub
   return expected;
 }
 
+// The way back rounds about as often as the way there. An element of a matrix sums products of one
+// output's gradients and one input's values, so its error grows with its row and with its column.
+COURSE_INLINE Expected withinGradientBudget(const Array& truth, int64_t rows, int64_t roundings,
+                                            cudnnDataType_t type) {
+  const int64_t columns = truth.size() / rows;
+  Expected expected = withinBudget({truth.dims, {}}, truth.values, 2 * roundings, type);
+  if (rows == 1) return expected;
+  Array ofRows({rows}), ofColumns({columns});  // mean squares, as is `ofAll`
+  double ofAll = 0;
+  for (int64_t i = 0; i < truth.size(); ++i) {
+    const double square = truth[i] * truth[i];
+    ofRows[i / columns] += square / double(columns);
+    ofColumns[i % columns] += square / double(rows);
+    ofAll += square / double(truth.size());
+  }
+  for (int64_t i = 0; i < truth.size(); ++i) {
+    const double size = std::sqrt(ofRows[i / columns] * ofColumns[i % columns]) / ofAll;
+    expected.elements[i].error *= std::max(1.0, size);
+  }
+  expected.derivation.emplace_back("in a matrix: a *= max(1, rms(row)·rms(column) / rms(ref)²)");
+  return expected;
+}
+
 COURSE_INLINE Array valuesIn(const Expected& whole) {
   if (!whole.sample.whole()) throw std::invalid_argument("this reference is only a sample");
   Array values(whole.sample.dims);

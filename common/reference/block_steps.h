@@ -23,6 +23,11 @@ Expected productOf(Expected a, const Expected& b);
 Expected withinBudget(const Sample& sample, const std::vector<double>& values, int64_t roundings,
                       cudnnDataType_t type);
 
+// For a parameter's gradient, seen as a matrix with a row for each output, in a network that rounds
+// that often on the way forward.
+Expected withinGradientBudget(const Array& truth, int64_t rows, int64_t roundings,
+                              cudnnDataType_t type);
+
 // The values of a reference that has every output.
 Array valuesIn(const Expected& whole);
 

@@ -8,15 +8,15 @@ namespace course {
 
 COURSE_INLINE NormReference::NormReference(const Norm& norm, const Array& x)
     : norm_(norm), x_(x), count_(x.size() / elementCount(norm.statistics)) {
-  mean_ = average("a = γ·mean|x|, γ = ε·(2√n + 4), n terms", [&](const Index& i) -> Bounded {
-    return {norm.centred ? x.at(i) : 0, 0};
-  });
-  variance_ = propagate(average("",
-                                [&](const Index& i) {
-                                  const Bounded deviation = {x.at(i) - at(mean_, i).value, 0};
-                                  return times(deviation, deviation);
-                                }),
-                        "", [&](Bounded v, const Index& i) { return withMeanError(v, i); });
+  mean_ = average("a = γ·mean|x|, γ = ε·(2√n + 4), n terms",
+                  [&](const Index& i) -> Bounded { return summand(norm.centred ? x.at(i) : 0); });
+  variance_ = propagate(
+      average("",
+              [&](const Index& i) {
+                const Bounded deviation = {x.at(i) - at(mean_, i).value, summand(x.at(i)).error};
+                return times(deviation, deviation);
+              }),
+      "", [&](Bounded v, const Index& i) { return withMeanError(v, i); });
   invStd_ =
       expect(variance_.sample, "a = how far the variance's error moves 1/√(v + epsilon), + 4ε·ref",
              [&](const Index& i) -> Bounded {
@@ -37,7 +37,7 @@ COURSE_INLINE Expected NormReference::y(const Array& scale, const Array& bias) c
 }
 
 COURSE_INLINE Expected NormReference::dx(const Array& dy, const Array& scale) const {
-  const auto g = [&](const Index& i) { return times({dy.at(i), 0}, {scale.at(i), 0}); };
+  const auto g = [&](const Index& i) { return times(summand(dy.at(i)), {scale.at(i), 0}); };
   const Expected shift = average("", [&](const Index& i) {
     return norm_.centred ? g(i) : Bounded{0, 0};
   });
@@ -51,13 +51,12 @@ COURSE_INLINE Expected NormReference::dx(const Array& dy, const Array& scale) co
 }
 
 COURSE_INLINE Expected NormReference::dscale(const Array& dy, const Dims& dims) const {
-  return sums(dims, "a = γ·Σ|dy·x̂| + Σ|dy|·(the error of x̂)", [&](const Index& i) {
-    return times({dy.at(i), 0}, normalized(i));
-  });
+  return sums(dims, "a = γ·Σ|dy·x̂| + Σ|dy|·(the error of x̂)",
+              [&](const Index& i) { return times(summand(dy.at(i)), normalized(i)); });
 }
 
 COURSE_INLINE Expected NormReference::dbias(const Array& dy, const Dims& dims) const {
-  return sums(dims, "a = γ·Σ|dy|", [&](const Index& i) { return Bounded{dy.at(i), 0}; });
+  return sums(dims, "a = γ·Σ|dy|", [&](const Index& i) { return summand(dy.at(i)); });
 }
 
 COURSE_INLINE Expected NormReference::exactDbias(const Array& dy, const Dims& dims) const {

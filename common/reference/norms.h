@@ -11,6 +11,7 @@ struct Norm {
   double epsilon;
   bool centred = true;   // RMS norm subtracts no mean
   bool onePass = false;  // allow the error of taking the variance as mean(x²) − mean(x)²
+  double roundoff = 0;   // allow sums of x and dy as they were before they were rounded by this
 };
 
 // Holds on to `x`, which must outlive it.
@@ -51,6 +52,8 @@ class NormReference {
 
   // γ: the error of an fp32 sum over Σ|terms|, with room for a division by their number.
   static double sumError(int64_t terms) { return kEpsilon * (2 * std::sqrt(double(terms)) + 4); }
+
+  Bounded summand(double stored) const { return {stored, norm_.roundoff * std::abs(stored)}; }
 
   // Broadcasts, like Array::at.
   static const Bounded& at(const Expected& whole, const Index& index);

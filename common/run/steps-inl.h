@@ -37,6 +37,22 @@ COURSE_INLINE Steps untuned(const Target& target, Steps steps) {
   return steps;
 }
 
+COURSE_INLINE Step setToZero(const DeviceTensor& tensor) {
+  const auto bytes = size_t(tensor.bytes());
+  const auto onGpu = [=](cudaStream_t stream) {
+    COURSE_CHECK(cudaMemsetAsync(tensor.data(), 0, bytes, stream));
+  };
+  const auto onHost = [=] { std::memset(tensor.data(), 0, bytes); };
+  return {"set to zero", {onGpu, onHost}, {}, {tensor}};
+}
+
+COURSE_INLINE double bytesMoved(const std::vector<Step::Operand>& operands) {
+  double bytes = 0;
+  for (const auto& [uid, memory] : operands)
+    bytes += double(elementCount(memory.dims()) * numberType(memory.type()).bytes);
+  return bytes;
+}
+
 COURSE_INLINE std::string engineText(const Step& step) {
   return step.isKernel() ? "own" : std::to_string(step.engine());
 }

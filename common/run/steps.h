@@ -15,6 +15,12 @@ std::optional<double> timeOf(Lesson& lesson, const std::string& label, const Ste
 // The same steps on the plans that the tuner started from.
 Steps untuned(const Target& target, Steps steps);
 
+// Of a tensor with no gaps.
+Step setToZero(const DeviceTensor& tensor);
+
+// If each of these moves once.
+double bytesMoved(const std::vector<Step::Operand>& operands);
+
 // For a table: the engine's index, or "own" for a kernel.
 std::string engineText(const Step& step);
 

@@ -1,11 +1,10 @@
-// The definitions for kernels.h. Each kernel is a function of a thread's index, so that with no GPU
-// the host runs the same code.
+// The definitions for kernels.h.
 #pragma once
 
 #include <cuda_fp16.h>
 
 #include "../../common/cudnn/core/inline.h"
-#include "../../common/run/kernel_launch.h"
+#include "../../common/run/own_kernels.h"
 #include "kernels.h"
 
 namespace course::resnet {
@@ -101,29 +100,10 @@ struct CopyToPlanes {
 };
 
 template <class Body>
-__global__ void eachThread(Body body, int threads) {
-  const int i = int(blockIdx.x * blockDim.x + threadIdx.x);
-  if (i < threads) body(i);
-}
-
-// The step keeps x and y alive, and the body has their addresses.
-template <class Body>
-Step kernelStep(const std::string& name, const Body& body, int threads, const DeviceTensor& x,
-                const DeviceTensor& y) {
-  const auto onGpu = [body, threads](cudaStream_t stream) {
-    launchThreads(stream, threads, eachThread<Body>, body, threads);
-  };
-  const auto onHost = [body, threads] {
-    for (int i = 0; i < threads; ++i) body(i);
-  };
-  return {name, {onGpu, onHost}, {x}, {y}};
-}
-
-template <class Body>
 Step overImages(const std::string& name, const DeviceTensor& x, const DeviceTensor& y) {
   const Body body = {static_cast<decltype(Body::x)>(x.data()),
                      static_cast<decltype(Body::y)>(y.data())};
-  return kernelStep(name, body, int(x.dims()[0] * Body::kThreadsPerImage), x, y);
+  return {name, inThreads(x.dims()[0] * Body::kThreadsPerImage, body), {x}, {y}};
 }
 
 COURSE_INLINE Step maxPool(const std::string& name, const DeviceTensor& x, const DeviceTensor& y) {
@@ -153,7 +133,7 @@ COURSE_INLINE Step copyToPlanes(const std::string& name, const DeviceTensor& x,
                              .pixels = int(x.dims()[0]) * side * side,
                              .side = side,
                              .vectors = int(y.dims()[1] / 8)};
-  return kernelStep(name, body, body.planes * body.pixels * body.vectors, x, y);
+  return {name, inThreads(int64_t{body.planes} * body.pixels * body.vectors, body), {x}, {y}};
 }
 
 }  // namespace course::resnet

@@ -24,9 +24,8 @@ def mobile_peers(inputs: dict[str, Tensor], _shape: dict[str, Any]) -> dict[str,
 
 
 def unet_peers(inputs: dict[str, Tensor], shape: dict[str, Any]) -> dict[str, Peer]:
-    """Only y is asked for, so the compiler need not store the doubled picture."""
     x, scale, bias = (inputs[name].bfloat16() for name in ("x", "scale", "bias"))
-    return eager_and_compiled(lambda: {"y": unet_step(x, scale, bias, **shape)["y"]})
+    return eager_and_compiled(lambda: unet_step(x, scale, bias, **shape))
 
 
 CASES = [

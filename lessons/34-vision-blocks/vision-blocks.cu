@@ -21,7 +21,7 @@ using namespace course;
 
 namespace {
 
-// ---- Two forms that work; these move to common/cudnn/vision_steps.h ----
+// ---- Forms that work; these move to common/cudnn/vision_steps.h ----
 
 // y = x·ReLU6(x + 3) / 6, for which there is no mode. `three` and `sixth` are scalars, and the
 // three edges take the UIDs from `edges` on.
@@ -36,8 +36,22 @@ std::vector<Descriptor> hardswish(const Descriptor& x, const Descriptor& three,
           pointwise(CUDNN_POINTWISE_MUL, gated, sixth, y)};
 }
 
-// Copies each pixel of x to a square of 2×2 in y, as a transposed convolution does whose stride is
-// its filter's size. `ones` is (C, 1, 2, 2): a filter for each channel, full of ones.
+// A matrix of zeros and ones, (W, 4·W). It turns a row of a picture into two rows, each with every
+// pixel twice.
+Array doublingMatrix(int64_t width) {
+  Array matrix({width, 4 * width});
+  for (int64_t to = 0; to < 4 * width; ++to) matrix[to / 2 % width * 4 * width + to] = 1;
+  return matrix;
+}
+
+// Copies each pixel of x to a square of 2×2 in y. Both are NCHW.
+Step doubledByMatmul(const DeviceTensor& x, const DeviceTensor& matrix, const DeviceTensor& y) {
+  const int64_t width = x.dims()[3], rows = elementCount(x.dims()) / width;
+  return linear("upsampling", x.reshaped({rows, width}), matrix, y.reshaped({rows, 4 * width}));
+}
+
+// The same in any layout, as a transposed convolution does it whose stride is its filter's size.
+// `ones` is (C, 1, 2, 2): a filter for each channel, full of ones.
 Descriptor doubledByConvolution(const Descriptor& x, const Descriptor& ones, const Descriptor& y,
                                 const Dims& yDims) {
   const ConvolutionShape halving = {.x = yDims, .w = {yDims[1], 1, 2, 2}, .stride = {2, 2}};
@@ -237,8 +251,8 @@ constexpr float kNormEpsilon = 1e-5F;
 
 struct UNet {
   int64_t groups;
-  DeviceTensor x, doubled, normed, y;
-  DeviceTensor filterOfOnes, rowOfOnes;
+  DeviceTensor x, normed, activated, y;  // only y is doubled
+  DeviceTensor doubling, filterOfOnes, rowOfOnes;
   DeviceTensor scale, bias;  // fp32, (N, C, 1, 1): the same for every picture
 };
 
@@ -266,13 +280,16 @@ UNet uNetOf(Lesson& lesson, const Dims& x, int64_t groups) {
   const auto ones = [&](const std::string& name, const Dims& dims) {
     return lesson.input(name, kVisionType, packed(dims), Array(dims, 1));
   };
+  const DeviceTensor doubling = lesson.output("doubling", kVisionType, packed({x[3], 4 * x[3]}));
+  doubling.write(doublingMatrix(x[3]));
   return {.groups = groups,
           .x = lesson.input("step's x", kVisionType, packed(x), channelsAtLevels(x)),
-          .doubled = lesson.output("doubled", kVisionType, packed(y)),
-          .normed = lesson.output("normed", kVisionType, packed(y)),
+          .normed = lesson.output("normed", kVisionType, packed(x)),
+          .activated = lesson.output("activated", kVisionType, packed(x)),
           .y = lesson.output("y", kVisionType, packed(y)),
+          .doubling = doubling,
           .filterOfOnes = ones("filter of ones", {x[1], 1, 2, 2}),
-          .rowOfOnes = ones("row of ones", {1, y[1] / groups * y[2] * y[3], 1, 1}),
+          .rowOfOnes = ones("row of ones", {1, x[1] / groups * x[2] * x[3], 1, 1}),
           .scale = forEachPicture(lesson, "scale", x[0], uniform({x[1]}, 1, 0.5, 1)),
           .bias = forEachPicture(lesson, "bias", x[0], uniform({x[1]}, 2))};
 }
@@ -291,7 +308,7 @@ Step upsampleByName(const UNet& unet) {
   math.set(CUDNN_ATTR_RESAMPLE_POST_PADDINGS, Fractions(2, {1, 2}));
   math.finalize();
   Step step("nearest upsampling");
-  step.add(poolingForward(math, step.reads('x', unet.x), step.writes('y', unet.doubled)));
+  step.add(poolingForward(math, step.reads('x', unet.x), step.writes('y', unet.y)));
   return step;
 }
 
@@ -300,9 +317,9 @@ Step groupNormByName(const UNet& unet) {
   const Layout perGroup = packed({unet.y.dims()[0], unet.groups, 1, 1});
   Step step("group norm");
   step.add(normForward(CUDNN_GROUP_NORM, CUDNN_NORM_FWD_TRAINING,
-                       {.x = step.reads('x', unet.doubled),
+                       {.x = step.reads('x', unet.x),
                         .scale = step.reads('g', ofFirstPicture(unet.scale)),
-                        .y = step.writes('y', unet.y),
+                        .y = step.writes('y', unet.normed),
                         .bias = step.reads('b', ofFirstPicture(unet.bias)),
                         .epsilon = step.scalar('e', kNormEpsilon),
                         .mean = tensor('m', CUDNN_DATA_FLOAT, perGroup),
@@ -310,10 +327,10 @@ Step groupNormByName(const UNet& unet) {
   return step;
 }
 
-Step upsample(const UNet& unet) {
-  Step step("upsampling");
-  const Descriptor x = step.reads('x', unet.x), ones = step.reads('w', unet.filterOfOnes);
-  step.add(doubledByConvolution(x, ones, step.writes('y', unet.doubled), unet.doubled.dims()));
+Step upsampleByConvolution(const UNet& unet) {
+  Step step("upsampling by a convolution");
+  const Descriptor x = step.reads('x', unet.activated), ones = step.reads('w', unet.filterOfOnes);
+  step.add(doubledByConvolution(x, ones, step.writes('y', unet.y), unet.y.dims()));
   return step;
 }
 
@@ -321,8 +338,8 @@ Step upsample(const UNet& unet) {
 // That norm would scale each column, not each channel: it gets a scale of ones and no bias.
 Step normalizeGroups(const UNet& unet) {
   const int64_t rows = unet.y.dims()[0] * unet.groups;
-  const Dims asRows = {rows, elementCount(unet.y.dims()) / rows};
-  return layerNorm("layer norm of each group", unet.doubled.reshaped(asRows),
+  const Dims asRows = {rows, elementCount(unet.x.dims()) / rows};
+  return layerNorm("layer norm of each group", unet.x.reshaped(asRows),
                    unet.normed.reshaped(asRows),
                    {.scale = unet.rowOfOnes, .epsilon = kNormEpsilon});
 }
@@ -330,7 +347,7 @@ Step normalizeGroups(const UNet& unet) {
 // In cuDNN 9.19 the pointwise engines refuse NCHW, but take the same memory as (N, C, H·W).
 // They then accept a scale of (1, C, 1) and read N·C values from it, so each picture has a copy.
 Step scaleAndSilu(const UNet& unet) {
-  const Dims& dims = unet.y.dims();
+  const Dims& dims = unet.x.dims();
   const Dims planes = {dims[0], dims[1], dims[2] * dims[3]}, perPlane = {dims[0], dims[1], 1};
   Step step("scale, bias and SiLU");
   const Descriptor x = step.reads('x', unet.normed.reshaped(planes));
@@ -339,24 +356,29 @@ Step scaleAndSilu(const UNet& unet) {
   const Descriptor scaled = step.edge('s', packed(planes)), biased = step.edge('t', packed(planes));
   step.add(pointwise(CUDNN_POINTWISE_MUL, x, scale, scaled));
   step.add(pointwise(CUDNN_POINTWISE_ADD, scaled, bias, biased));
-  step.add(pointwise(CUDNN_POINTWISE_SWISH_FWD, biased, step.writes('y', unet.y.reshaped(planes))));
+  step.add(pointwise(CUDNN_POINTWISE_SWISH_FWD, biased,
+                     step.writes('y', unet.activated.reshaped(planes))));
   return step;
 }
 
-// The doubled pictures exactly, and y within a bound, both from x.
+void checkUpsampling(Lesson& lesson, const UNet& unet, const std::string& label) {
+  const Array activated = unet.activated.read();
+  Expected exact = ofResults(given(doubledPictures(activated)));
+  exact.exact = true;
+  exact.derivation = {"none: each output is a copy of one input"};
+  lesson.dump("nearest_doubling", {}, {{"x", activated}},
+              {{"y", lesson.check(label, unet.y, exact)}});
+}
+
+// The reference doubles the pictures first, as the U-Net does.
 void checkUNet(Lesson& lesson, const UNet& unet) {
   const Array x = unet.x.read();
   const Array scale = ofFirstPicture(unet.scale).read(), bias = ofFirstPicture(unet.bias).read();
-  Array copies = doubledPictures(x);
-  Expected exact = given(copies);
-  exact.exact = true;
-  exact.derivation = {"none: each output is a copy of one input"};
-  const Checked doubled = lesson.check("upsampling", unet.doubled, exact);
-  const Checked y =
-      lesson.check("U-Net step", unet.y,
-                   groupNormAndSilu(std::move(copies), unet.groups, kNormEpsilon, scale, bias));
+  const Expected expected =
+      groupNormAndSilu(doubledPictures(x), unet.groups, kNormEpsilon, scale, bias);
   lesson.dump("unet_step", {{"groups", unet.groups}, {"epsilon", kNormEpsilon}},
-              {{"x", x}, {"scale", scale}, {"bias", bias}}, {{"doubled", doubled}, {"y", y}});
+              {{"x", x}, {"scale", scale}, {"bias", bias}},
+              {{"y", lesson.check("U-Net step", unet.y, expected)}});
 }
 
 void uNetStep(Lesson& lesson, const Options& options) {
@@ -365,13 +387,23 @@ void uNetStep(Lesson& lesson, const Options& options) {
   askFor(target, "nearest upsampling", [&] { return upsampleByName(unet); });
   askFor(target, "group norm", [&] { return groupNormByName(unet); });
 
-  const Steps steps = {upsample(unet), normalizeGroups(unet), scaleAndSilu(unet)};
+  // Copies change neither a group's mean nor its variance. So the doubling can come last, and the
+  // other two work on a quarter of the data.
+  const Steps steps = {normalizeGroups(unet), scaleAndSilu(unet),
+                       doubledByMatmul(unet.activated, unet.doubling, unet.y)};
   const NetworkOptions choosing = choosingPlans(options.tune);
   const Network network(target, steps, choosing);
   run(lesson, network.steps());
+  checkUpsampling(lesson, unet, "upsampling");
   checkUNet(lesson, unet);
   printSteps(lesson, "The U-Net step's graphs", "U-Net step",
              withFirstRanked(target, network, choosing));
+
+  const Step other = planned(target, upsampleByConvolution(unet), {.wanted = sumsProducts});
+  run(lesson, other);
+  checkUpsampling(lesson, unet, other.name());
+  if (const auto microseconds = timeOf(lesson, other.name(), other))
+    std::printf("%s: %.1f µs\n", other.name().c_str(), *microseconds);
 }
 
 void walk(Lesson& lesson, const Options& options) {
@@ -392,6 +424,7 @@ Options readFlags(Flags& flags) {
         "--mobile: one expanded picture is past the limit of 2^23 values or 2^31 products");
   }
   requireMemory("--mobile", picture * double(mobile[0]), 96);
+  if (unet[3] > 1024) throw Invalid("--unet is past the limit of 1024 columns");
   requireMemory("--unet", 4 * double(elementCount(unet)), 96);
   return {mobile, unet, groups, flags.toggle("tune", "autotune every graph")};
 }

@@ -25,7 +25,7 @@ class TimedPasses {
     const ForwardValues values = forwardReference(model.shape, weights_.reader(), {tokens_});
     truth_ =
         logitsAt({kDecodeLength - 1, kPrefillLength - 1}, model.shape, weights_.reader(), values);
-    ceilings_ = measuredCeilings(lesson, weights_);
+    ceilings_ = measuredCeilings(lesson, weights_.flat);
   }
 
   const Weights& weights() const { return weights_; }
@@ -54,7 +54,7 @@ class TimedPasses {
     const double microseconds = timeOf(*lesson_, label, pass.steps()).value();
     std::printf("%s: %.1f µs, in a CUDA graph of %zu nodes\n", label.c_str(), microseconds,
                 pass.nodeCount());
-    printProfile(*lesson_, "Pieces of " + label, pass.steps(), ceilings_);
+    printPieces(*lesson_, "Pieces of " + label, pass.steps(), ceilings_, neededWork);
   }
 
  private:
@@ -63,7 +63,7 @@ class TimedPasses {
   fs::path file_;
   Dims tokens_;
   Array truth_;
-  Ceilings ceilings_ = {};
+  Work ceilings_ = {};
 };
 
 // The lesson gives its two passes, and with them the type of their memory. Each ends with the

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../../common/cudnn/core/inline.h"
+#include "../../common/gpt2/eights.h"
 #include "../../common/gpt2/noise.h"
-#include "../../common/gpt2/teams.h"
 #include "token_kernels.h"
 
 namespace course::gpt2 {

@@ -15,12 +15,6 @@
 
 namespace course::gpt2 {
 
-inline double freeGigabytes() {
-  size_t free = 0, total = 0;
-  COURSE_CHECK(cudaMemGetInfo(&free, &total));
-  return double(free) / 1e9;
-}
-
 // Under a causal mask the first tokens see no others, so their reference is cheap. A loss is the
 // difference of two logits' worth, and gets twice their budget.
 inline void checkFirstLosses(Lesson& lesson, const Training& training, const Checkpoint& start,
@@ -101,8 +95,8 @@ inline void benchmarkTraining(Lesson& lesson, const PlanFlags& flags,
   const double microseconds = timeOf(lesson, "step", network.steps()).value();
   std::printf("step: %.0f µs, %.0f tokens a second, in a CUDA graph of %zu nodes\n", microseconds,
               1e6 * double(sizes.rows()) / microseconds, network.nodeCount());
-  printProfile(lesson, "Pieces of a step", network.steps(),
-               measuredCeilings(lesson, training.weights));
+  printPieces(lesson, "Pieces of a step", network.steps(),
+              measuredCeilings(lesson, training.weights.flat), neededWork);
   const Totals last = training.optimizer.totals();
   std::printf("on its one batch the loss went from %.3f to %.3f\n", first.loss, last.loss);
   lesson.require(last.finite() && last.loss < first.loss, "the timed steps lowered the loss");

@@ -4,7 +4,7 @@
 #include <cfloat>
 
 #include "../../common/cudnn/core/inline.h"
-#include "../../common/gpt2/teams.h"
+#include "../../common/gpt2/eights.h"
 #include "gradient_kernels.h"
 
 namespace course::gpt2 {
@@ -71,15 +71,6 @@ COURSE_INLINE Step crossEntropy(const DeviceTensor& logits, int64_t vocabulary, 
                                .share = 1 / float(counted)};
   return kernelStep("cross-entropy", rowsOf(logits), kernel.eights, kernel, {logits, batch.targets},
                     {logits, losses});
-}
-
-COURSE_INLINE Step setToZero(const DeviceTensor& tensor) {
-  const auto bytes = size_t(tensor.bytes());
-  const auto onGpu = [=](cudaStream_t stream) {
-    COURSE_CHECK(cudaMemsetAsync(tensor.data(), 0, bytes, stream));
-  };
-  const auto onHost = [=] { std::memset(tensor.data(), 0, bytes); };
-  return {"set to zero", {onGpu, onHost}, {}, {tensor}};
 }
 
 // ---- Bias gradients. Two kernels and no atomics, so the order of the sum is fixed ----

@@ -17,8 +17,6 @@ struct Batch {
 Step crossEntropy(const DeviceTensor& logits, int64_t vocabulary, const Batch& batch,
                   int64_t counted, const DeviceTensor& losses);
 
-Step setToZero(const DeviceTensor& tensor);
-
 // A bias's gradient is the sum of its layer's output gradients over all tokens. Where it can, the
 // sum is taken from a pass that is needed anyway.
 class BiasSums {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../../common/cudnn/core/inline.h"
-#include "../../common/gpt2/teams.h"
+#include "../../common/gpt2/eights.h"
 #include "optimizer.h"
 
 namespace course::gpt2 {

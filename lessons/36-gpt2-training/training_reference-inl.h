@@ -123,26 +123,8 @@ COURSE_INLINE LossAndGradient gradientReference(const Shape& shape, const Array&
   return {loss, back.flat};
 }
 
-// The way back rounds about as often as the way there. An element of a matrix sums products of one
-// output's gradients and one input's values, so its error grows with its row and with its column.
 COURSE_INLINE Expected gradientBudget(const Array& truth, const Shape& shape) {
-  const int64_t rows = truth.dims[1], columns = truth.dims[2];
-  Expected expected = withinBudget({truth.dims, {}}, truth.values, 2 * forwardRoundings(shape),
-                                   CUDNN_DATA_BFLOAT16);
-  if (rows == 1) return expected;
-  Array ofRows({1, rows, 1}), ofColumns({1, 1, columns});  // mean squares, as is `ofAll`
-  double ofAll = 0;
-  for (int64_t i = 0; i < truth.size(); ++i) {
-    const double square = truth[i] * truth[i];
-    ofRows[i / columns] += square / double(columns);
-    ofColumns[i % columns] += square / double(rows);
-    ofAll += square / double(truth.size());
-  }
-  return propagate(expected, "in a matrix: a *= max(1, rms(row)·rms(column) / rms(ref)²)",
-                   [&](Bounded even, const Index& at) -> Bounded {
-                     const double size = std::sqrt(ofRows.at(at) * ofColumns.at(at)) / ofAll;
-                     return {even.value, even.error * std::max(1.0, size)};
-                   });
+  return withinGradientBudget(truth, truth.dims[1], forwardRoundings(shape), CUDNN_DATA_BFLOAT16);
 }
 
 COURSE_INLINE Expected adamWReference(const Shape& shape, AdamState& state, const Array& gradient,

@@ -93,6 +93,14 @@ def layer_norm(b):
         b.output(each, dtype=FLOAT)
 
 
+def convolution_with_sums(b):
+    x, w = (b.input(dims, order=NHWC) for dims in ((2, 16, 8, 9), (32, 16, 3, 3)))
+    y = b.graph.conv_fprop(x, w, padding=[1, 1], stride=[1, 1], dilation=[1, 1])
+    b.output(y)
+    for each in b.graph.genstats(y):
+        b.output(each, dtype=FLOAT)
+
+
 def attention_operands(b, kind):
     """With "square", K's length is its head dimension, so only strides show a transposition."""
     keys, dim = (64, 64) if kind == "square" else (128, draws.choice([32, 64]))
@@ -150,7 +158,7 @@ def describe(b):
 
 
 KINDS = ("square", "causal", "bias", "lengths")
-CASES = [convolution, data_gradient, matmul, layer_norm]
+CASES = [convolution, data_gradient, matmul, layer_norm, convolution_with_sums]
 CASES += [partial(each, kind) for each in (attention, attention_backward) for kind in KINDS]
 
 if ONLY_DESCRIBES:

@@ -111,8 +111,8 @@ class Sketch:
         return dataclasses.replace(self.stored(dtype, dims, order, plain=True), virtual=True)
 
     def scalar(self, value: float, rank: int, dtype: str = FP32) -> Tensor:
-        ones = (1,) * rank
-        return Tensor(next(self._uids), dtype, ones, ones, 4, by_value=True, value=value)
+        ones, alignment = (1,) * rank, max(4, bits_of(dtype) // 8)
+        return Tensor(next(self._uids), dtype, ones, ones, alignment, by_value=True, value=value)
 
     def keep(self, edge: Tensor, like: Tensor) -> None:
         """Makes an edge an output, with the type and the layout of `like`."""

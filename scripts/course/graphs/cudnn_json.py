@@ -74,6 +74,8 @@ def _with_one_name_each(kind: str, fields: Json) -> Json:
         fields["nbDims"] = len(fields["stride"])
     if kind == "RNG" and "yDesc" in fields:  # as cuDNN 9.10 calls it
         fields["Y"] = fields.pop("yDesc")
+    if kind == "GEN_STATS":  # the log leaves out its only mode
+        fields["mode"] = "CUDNN_GENSTATS_SUM_SQSUM"
     if kind == "MATMUL":
         fields.pop("paddingDataType", None)  # the value is the same in any of them
     if fields.get("upperClip", 0) >= LARGEST_FP32:  # the frontend's way to set none

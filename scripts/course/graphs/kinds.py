@@ -109,6 +109,31 @@ NORM_BACKWARD = (
     | reads(Mean="MEAN_DESC", InvVariance="INV_VARIANCE_DESC")
     | writes(DX="DXDESC", DScale="DSCALE_DESC", DBias="DBIAS_DESC")
 )
+GEN_STATS = (
+    own("GENSTATS_MODE", mode="MODE")
+    | own("DATA_TYPE", mathPrec="MATH_PREC")
+    | reads(X="XDESC")
+    | writes(Sum="SUMDESC", SqSum="SQSUMDESC")
+)
+BN_FINALIZE = (
+    own("BN_FINALIZE_STATS_MODE", mode="STATS_MODE")
+    | own("DATA_TYPE", mathPrec="MATH_PREC")
+    | reads(ySum="Y_SUM_DESC", ySqSum="Y_SQ_SUM_DESC", accumCntValTensor="ACCUM_COUNT_DESC")
+    | reads(bnScale="SCALE_DESC", bnBias="BIAS_DESC", epsilonValTensor="EPSILON_DESC")
+    | reads(bnPrevRunningMean="PREV_RUNNING_MEAN_DESC", bnPrevRunningVar="PREV_RUNNING_VAR_DESC")
+    | reads(expAverageFactorValTensor="EXP_AVERATE_FACTOR_DESC")
+    | writes(bnEqScale="EQ_SCALE_DESC", bnEqBias="EQ_BIAS_DESC")
+    | writes(bnSavedMean="SAVED_MEAN_DESC", bnSavedInvStd="SAVED_INV_STD_DESC")
+    | writes(bnUpdatedRunningMean="UPDATED_RUNNING_MEAN_DESC")
+    | writes(bnUpdatedRunningVar="UPDATED_RUNNING_VAR_DESC")
+)
+BN_BWD_WEIGHTS = (
+    own("DATA_TYPE", mathPrec="MATH_PREC")
+    | reads(xDesc="X_DESC", dyDesc="DY_DESC", BNscaleDesc="BN_SCALE_DESC")
+    | reads(BNmeanDesc="MEAN_DESC", BNinvstdDesc="INVSTD_DESC")
+    | writes(dGammaDesc="DBN_SCALE_DESC", dBetaDesc="DBN_BIAS_DESC")
+    | writes(eqDyScaleDesc="EQ_DY_SCALE_DESC", eqXScaleDesc="EQ_X_SCALE_DESC", eqBiasDesc="EQ_BIAS")
+)
 RNG = (
     math("RNG_DISTRIBUTION", distribution="DISTRIBUTION")
     | math("DOUBLE", bernoulli_dist_probability="BERNOULLI_DIST_PROBABILITY")
@@ -157,6 +182,9 @@ KINDS = {
     ),
     "NORM_FORWARD": Kind("NORM_FWD", NORM_FORWARD),
     "NORM_BACKWARD": Kind("NORM_BWD", NORM_BACKWARD),
+    "GEN_STATS": Kind("GENSTATS", GEN_STATS),
+    "BN_FINALIZE_STATISTICS": Kind("BN_FINALIZE", BN_FINALIZE),
+    "BN_BWD_WEIGHTS": Kind("BN_BWD_WEIGHTS", BN_BWD_WEIGHTS),
     "RNG": Kind("RNG", RNG, "RNG"),
     "SDPA_FWD": Kind("SDPA_FWD", SDPA),
     "PAGED_CACHE_LOAD": Kind("PAGED_CACHE_LOAD", PAGED_LOAD),

@@ -9,6 +9,7 @@ from course.graphs.form import Graph, Operation, Tensor, unknown
 from course.replay import graph as replay
 from course.replay import storage
 
+POSITIVE = ("InvVariance", "InRunningVar", "BNinvstdDesc", "bnPrevRunningVar")
 LOW_SCORE = -120  # exp(-LOW_SCORE) overflows fp32
 
 
@@ -21,6 +22,8 @@ def with_scalars(graph: Graph) -> Graph:
         for each in set(operation.tensors.values()) & set(unvalued):
             if has_masks and operation.mode == "BINARY_SELECT":
                 values[each.uid] = -math.inf
+            elif each == operation.fields.get("accumCntValTensor"):
+                values[each.uid] = 64
             elif each.type in storage.WHOLE or (has_masks and operation.mode in ("ADD", "SUB")):
                 raise unknown(f"the value of the scalar {each.label}")
     return graph.with_names({}, values)
@@ -91,8 +94,13 @@ class _Draws:
             return rows - rows[0]
         if key == "tokenIndex":
             return self.below(tensor.dims, operation["token"].dims[1])
+        if key in ("ySum", "ySqSum"):  # of values whose variance is at least a half
+            low, high = (-1, 1) if key == "ySum" else (1.5, 2.5)
+            return self.uniform(tensor.dims, low, high) * float(
+                operation["accumCntValTensor"].value
+            )
         is_block_scale = "block_size" in operation.fields and tensor.type not in storage.CODES
-        if key in ("InvVariance", "InRunningVar") or (key == "scale" and is_block_scale):
+        if key in POSITIVE or (key == "scale" and is_block_scale):
             return self.uniform(tensor.dims, 0.5, 1.5)
         if window and key == "Idx":
             return self.below(tensor.dims, math.prod(window))

@@ -80,3 +80,10 @@ def conditioning(x: Tensor, a: Tensor, b: Tensor) -> dict[str, Tensor]:
 def accumulated_gradient(x: Tensor, g: Tensor, s: Tensor) -> dict[str, Tensor]:
     w = torch.zeros_like(s[0], requires_grad=True)
     return {"y": s + torch.autograd.grad(functional.linear(x, w), w, g)[0]}
+
+
+@operation
+def normed_join(
+    x: Tensor, g: Tensor, h: Tensor, z: Tensor, p: Tensor, q: Tensor
+) -> dict[str, Tensor]:
+    return {"y": (torch.addcmul(h, g, x) + torch.addcmul(q, p, z)).relu()}

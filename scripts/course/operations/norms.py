@@ -66,6 +66,22 @@ def convolution_batch_norm_relu(
 
 
 @operation
+def norm_relu_convolution(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    w: Tensor,
+    dy: Tensor,
+    epsilon: float,
+    **shape: Sequence[int],
+) -> dict[str, Tensor]:
+    normed = functional.batch_norm(x, None, None, scale.flatten(), bias.flatten(), True, 0, epsilon)
+    normed, w = leaves(normed, w)
+    y = convolution(normed.relu(), w, **shape)["y"]
+    return {"y": y, **gradients(y, dy, d=normed, dw=w)}
+
+
+@operation
 def layer_norm(
     x: Tensor, scale: Tensor, bias: Tensor, epsilon: float, dy: Tensor | None = None
 ) -> dict[str, Tensor]:

@@ -34,9 +34,14 @@ def mobilenet_block(
 
 
 @operation
+def nearest_doubling(x: Tensor) -> dict[str, Tensor]:
+    return {"y": functional.interpolate(x, scale_factor=2, mode="nearest")}
+
+
+@operation
 def unet_step(
     x: Tensor, scale: Tensor, bias: Tensor, groups: int, epsilon: float
 ) -> dict[str, Tensor]:
-    doubled = functional.interpolate(x, scale_factor=2, mode="nearest")
+    doubled = nearest_doubling(x)["y"]
     normed = functional.group_norm(doubled, groups, scale.flatten(), bias.flatten(), epsilon)
-    return {"doubled": doubled, "y": functional.silu(normed)}
+    return {"y": functional.silu(normed)}

@@ -10,17 +10,11 @@ BAND = "Converts between a band matrix's compact and full forms. No lesson store
 NOT_TAUGHT = {
     "BLOCK_SCALE_QUANTIZE": "The inverse of lesson 32's operation, for an output. That lesson "
     "quantizes on the host, where the rule for a scale can be read.",
-    "BN_BWD_WEIGHTS": "A piece of batch norm's backward pass, for fusing it into the convolutions "
-    "on both sides. Lesson 13 does the whole pass with `NORM_BACKWARD`.",
-    "BN_FINALIZE_STATISTICS": "Turns the sums of `GEN_STATS` into a scale and a bias. Lesson 13 "
-    "gets the statistics from `NORM_FORWARD`.",
     "CONCAT": "Alone it is refused, on 9.19 and 9.29; it plans next to a convolution. Lesson 26 "
     "joins tensors by laying them side by side in memory.",
     "CONTRACT_BAND_MATRIX": BAND,
     "DIAGONAL_BAND_MASK": f"{NEWER} Lesson 17 makes the same masks from indices.",
     "EXPAND_BAND_MATRIX": BAND,
-    "GEN_STATS": "Sums a convolution's output and its squares in the epilogue, for a batch norm "
-    "that follows. It plans, but is one more fusion of what lessons 05 and 13 teach.",
     "MOE_GROUPED_MATMUL_BWD": f"{NEWER} It is the weights' gradient for lesson 31.",
     "ROPE_BWD": f"{NEWER} The gradient is lesson 33's rotation by the opposite angle.",
     "ROPE_FWD": f"{NEWER} Alone it is refused on 9.29; lesson 33 uses pointwise operations.",

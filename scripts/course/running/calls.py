@@ -28,6 +28,8 @@ ENUMS = {
     "RESAMPLE_MODE": "cudnnResampleMode_t",
     "PADDING_MODE": "cudnnPaddingMode_t",
     "NORM_MODE": "cudnnBackendNormMode_t",
+    "GENSTATS_MODE": "cudnnGenStatsMode_t",
+    "BN_FINALIZE_STATS_MODE": "cudnnBnFinalizeStatsMode_t",
     "NORM_FWD_PHASE": "cudnnBackendNormFwdPhase_t",
     "RNG_DISTRIBUTION": "cudnnRngDistribution_t",
     "MOE_GROUPED_MATMUL_MODE": "cudnnMoeGroupedMatmulMode_t",

@@ -4,7 +4,15 @@ import hashlib
 import json
 from collections.abc import Callable
 
-from course.conform.families import attention, convolutions, elementwise, matmuls, norms, pooling
+from course.conform.families import (
+    attention,
+    convolutions,
+    elementwise,
+    fused_norms,
+    matmuls,
+    norms,
+    pooling,
+)
 from course.conform.sketch import Sketch
 from course.graphs import cudnn_json
 from course.graphs.form import Graph
@@ -15,12 +23,13 @@ FAMILIES: dict[str, tuple[Callable[[Sketch], None], int]] = {
     "conv": (convolutions.forward, 8),
     "dgrad": (convolutions.data_gradient, 6),
     "wgrad": (convolutions.weight_gradient, 6),
-    "fused-conv": (convolutions.fused, 16),
+    "fused-conv": (convolutions.fused, 14),
+    "fused-norm": (fused_norms.fused_norm, 4),
     "matmul": (matmuls.plain, 4),
     "fused-matmul": (matmuls.fused, 10),
     "experts": (matmuls.experts, 1),
     "block-scaled": (matmuls.block_scaled, 1),
-    "pointwise": (elementwise.pointwise, 14),
+    "pointwise": (elementwise.pointwise, 12),
     "reduction": (elementwise.reduction, 9),
     "pooling": (pooling.pooling, 7),
     "norm": (norms.norm, 8),

@@ -85,6 +85,20 @@ def _norm_backward(mode: str) -> Node:
     return Node("NORM_BACKWARD", NORM_PORTS, {"compute_data_type": ""}, fixed)
 
 
+FINALIZE_PORTS = {
+    **{"SUM": "ySum", "SQ_SUM": "ySqSum", "ACCUM_COUNT": "accumCntValTensor"},
+    **{"SCALE": "bnScale", "BIAS": "bnBias", "EPSILON": "epsilonValTensor"},
+    **{"EQ_SCALE": "bnEqScale", "EQ_BIAS": "bnEqBias", "MOMENTUM": "expAverageFactorValTensor"},
+    **{"MEAN": "bnSavedMean", "INV_VARIANCE": "bnSavedInvStd"},
+    **{"PREV_RUNNING_MEAN": "bnPrevRunningMean", "PREV_RUNNING_VAR": "bnPrevRunningVar"},
+    **{"NEXT_RUNNING_MEAN": "bnUpdatedRunningMean", "NEXT_RUNNING_VAR": "bnUpdatedRunningVar"},
+}
+WEIGHT_PORTS = {
+    **{"X": "xDesc", "DY": "dyDesc", "SCALE": "BNscaleDesc", "MEAN": "BNmeanDesc"},
+    **{"INV_VARIANCE": "BNinvstdDesc", "DSCALE": "dGammaDesc", "DBIAS": "dBetaDesc"},
+    **{"EQ_SCALE_DY": "eqDyScaleDesc", "EQ_SCALE_X": "eqXScaleDesc", "EQ_BIAS": "eqBiasDesc"},
+}
+IN_FP32 = {"mathPrec": "CUDNN_DATA_FLOAT"}
 BACKWARD_PORTS = {"IN_0": "dY", "IN_1": "X", "OUT_0": "dX"}
 NODES = {
     "CONV_FPROP": _convolution("FORWARD", X="X", W="W", Y="Y"),
@@ -152,6 +166,19 @@ NODES = {
     "LAYER_NORM": _norm("LAYER"),
     "RMS_NORM": _norm("RMS"),
     "INSTANCE_NORM": _norm("INSTANCE"),
+    "GENSTATS": Node(
+        "GEN_STATS",
+        {"X": "X", "SUM": "Sum", "SQ_SUM": "SqSum"},
+        {"compute_data_type": "mathPrec"},
+        {"mode": "CUDNN_GENSTATS_SUM_SQSUM"},
+    ),
+    "BN_FINALIZE": Node(
+        "BN_FINALIZE_STATISTICS",
+        FINALIZE_PORTS,
+        {"compute_data_type": ""},
+        IN_FP32 | {"mode": "CUDNN_BN_FINALIZE_STATISTICS_TRAINING"},
+    ),
+    "DBN_WEIGHT": Node("BN_BWD_WEIGHTS", WEIGHT_PORTS, {"compute_data_type": ""}, IN_FP32),
     "DBN": _norm_backward("BATCH"),
     "LAYER_NORM_BPROP": _norm_backward("LAYER"),
     "RMS_NORM_BPROP": _norm_backward("RMS"),

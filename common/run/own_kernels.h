@@ -1,13 +1,32 @@
-// What the course's own kernels are written with. A kernel is a function of a team of threads. On a
-// GPU a team is a thread block; with none it is two host threads, so the replay runs the same code.
+// What the course's own kernels are written with. A kernel is a function of a thread's index, or of
+// a team of threads, so that with no GPU the host runs the same code. On a GPU a team is a thread
+// block; on the host it is two threads.
 #pragma once
 
 #include <barrier>
 #include <thread>
 
-#include "tensors.h"
+#include "../cudnn/step.h"
+#include "kernel_launch.h"
 
-namespace course::gpt2 {
+namespace course {
+
+template <class Body>
+__global__ void eachThread(Body body, int threads) {
+  const int i = int(blockIdx.x * blockDim.x + threadIdx.x);
+  if (i < threads) body(i);
+}
+
+template <class Body>
+Kernel inThreads(int64_t threads, const Body& body) {
+  const auto onGpu = [=](cudaStream_t stream) {
+    launchThreads(stream, threads, eachThread<Body>, body, int(threads));
+  };
+  const auto onHost = [=] {
+    for (int i = 0; i < threads; ++i) body(i);
+  };
+  return {onGpu, onHost};
+}
 
 // Where two host threads exchange their numbers. With one, a missing reduction would go unseen.
 class HostTeam {
@@ -114,7 +133,8 @@ Step kernelStep(const std::string& name, int64_t teams, int64_t work, const Body
   return {name, inTeams(teams, work, body), inputs, outputs};
 }
 
-// Eight numbers in fp32. A thread takes that many at once, since in bf16 they are one 16-byte load.
+// Eight numbers in fp32. A thread takes that many at once, since in 16 bits they are one 16-byte
+// load.
 struct alignas(16) Eight {
   float values[8] = {};
 
@@ -127,41 +147,12 @@ struct alignas(16) Eight {
   }
 };
 
-// The same in bf16.
+// The same in 16 bits.
 using PackedEight = uint4;
-
-__host__ __device__ inline Eight unpacked(PackedEight bits) {
-  const unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
-  Eight numbers;
-  for (int i = 0; i < 8; ++i) {  // a bf16 is the upper half of an fp32
-    const unsigned widened = i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000;
-    memcpy(&numbers[i], &widened, sizeof widened);
-  }
-  return numbers;
-}
-
-__host__ __device__ inline PackedEight packedFrom(const Eight& numbers) {
-  unsigned words[4] = {};
-  for (int i = 0; i < 4; ++i) {
-    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(numbers[2 * i], numbers[2 * i + 1]);
-    words[i] = pair.x | unsigned(pair.y) << 16;
-  }
-  return {words[0], words[1], words[2], words[3]};
-}
 
 template <class Element = PackedEight>
 Element* elementsOf(const DeviceTensor& tensor) {
   return static_cast<Element*>(tensor.data());
 }
 
-inline int eightsInRow(const DeviceTensor& matrix) { return int(columnsOf(matrix) / 8); }
-
-__host__ __device__ inline float fastExp(float x) {
-#ifdef __CUDA_ARCH__
-  return __expf(x);
-#else
-  return expf(x);
-#endif
-}
-
-}  // namespace course::gpt2
+}  // namespace course
