@@ -31,7 +31,9 @@ def test_a_new_run_replaces_only_its_own_rows(tmp_path):
 def test_a_released_table_still_opens_and_is_stale():
     results = Results.read(paths.ROOT / "tests/released/bench-format-1")
     assert len(results.rows) == 5
-    assert "| `resnet50_b64` **(stale)** | 1799.5 |" in benchmark.table_of(results)
+    (first,) = (each for each in benchmark.table_of(results).splitlines() if "_b64`" in each)
+    assert "**(stale)**" in first
+    assert "| 1799.5 |" in first
 
 
 def test_a_damaged_table_is_refused(tmp_path):
@@ -41,14 +43,18 @@ def test_a_damaged_table_is_refused(tmp_path):
         Results.read(tmp_path)
 
 
-def test_losses_missed_targets_and_staleness_show(tmp_path):
+def test_losses_beyond_the_noise_and_staleness_show(tmp_path):
     results, case = Results(tmp_path), "conv_bias_relu_3x3"
     rows = [Row(case, 10, "torch_eager", 20, 1), Row(case, 10, "torch_cudnn_fused", 9, 1)]
+    rows.append(Row(case, 10, "torch_compile", 9.9, 1))
     results.replace(case, rows, NOTE)
-    won, lost = benchmark.table_of(results).splitlines()[2:]
+    won, lost, level = benchmark.table_of(results).splitlines()[2:]
     assert "(stale)" in won
-    assert won.endswith("| 2.00 | 1.7, met |")
-    assert lost.endswith("| **0.90, slower** | **1, missed** |")
+    assert [line.split(" | ")[2] for line in (won, lost, level)] == [
+        "2.00",
+        "**0.90, slower**",
+        "0.99",
+    ]
 
 
 def test_the_chart_names_the_card_only_to_tell_two_apart(tmp_path):

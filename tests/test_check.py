@@ -121,6 +121,7 @@ def test_a_loaded_plan_and_a_function_from_dlsym_are_caught(checked):
 def test_ctrl_c_leaves_no_process_and_reports_what_was_checked(pretending):
     words = ["make", "check", f"PROGRAM={probe_binary('checked')}", "GPU=h100", "ARGS=-- stubborn"]
     options = {"cwd": paths.ROOT, "env": make_environment(), "start_new_session": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # if we ignore it
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True, **options) as running:
         waiting = [int(running.stdout.readline().removeprefix("waiting ")) for _ in range(2)]
         os.killpg(running.pid, signal.SIGINT)

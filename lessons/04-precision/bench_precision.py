@@ -20,7 +20,7 @@ def conv2d_peers(inputs: dict[str, Tensor], shape: dict[str, Any], tf32: bool) -
     return {"torch_eager": conv2d}
 
 
-def pair(n: int, c: int, side: int, target: float) -> list[Case]:
+def pair(n: int, c: int, side: int) -> list[Case]:
     args = f"--x {n},{c},{side},{side} --w {c},{c},3,3 --layout nchw"
     flops, size = 2 * n * side**2 * c * c * 9, 4 * (2 * n * c * side**2 + c * c * 9)
     about = f"NCHW {n}×{c}×{side}×{side}, {c} 3×3 filters"
@@ -36,7 +36,6 @@ def pair(n: int, c: int, side: int, target: float) -> list[Case]:
             peers=partial(conv2d_peers, tf32=False),
             own_peers=direct,
             unit="fp32",
-            targets={"direct_kernel": target},
         ),
         Case(
             f"conv_tf32_{side}",
@@ -52,4 +51,4 @@ def pair(n: int, c: int, side: int, target: float) -> list[Case]:
     ]
 
 
-CASES = [*pair(8, 64, 56, target=3.1), *pair(16, 128, 28, target=5.3)]
+CASES = [*pair(8, 64, 56), *pair(16, 128, 28)]

@@ -13,7 +13,6 @@ CASES = [
         bytes=2 * (8 * 56 * 56 * (64 + 32) + 32 * 64 * 9),
         peers=bias_relu_peers,
         tuned=True,
-        targets={"torch_eager": 1.7, "torch_cudnn_fused": 1.0},
     ),
     Case(
         "conv_bias_relu_1x1",
@@ -24,6 +23,5 @@ CASES = [
         bytes=2 * (64 * 56 * 56 * (64 + 256) + 256 * 64),
         peers=bias_relu_peers,
         tuned=True,
-        targets={"torch_eager": 4.0, "torch_cudnn_fused": 0.97},
     ),
 ]

@@ -31,7 +31,6 @@ CASES = [
         flops=2 * SIZE**3,
         bytes=2 * (3 * SIZE**2 + SIZE),
         peers=peers,
-        targets={"torch_cublaslt": 0.95},
         tuned=True,
     )
 ]

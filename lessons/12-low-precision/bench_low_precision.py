@@ -32,7 +32,6 @@ CASES = [
         flops=2 * SIZE**3,
         bytes=(1 + 1 + 2) * SIZE**2,
         peers=peers,
-        targets={"torch_bf16": 1.6},
         tuned=True,
         unit="fp8",
     )

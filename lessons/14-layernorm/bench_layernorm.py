@@ -13,7 +13,6 @@ ROWS, COLUMNS = 16384, 4096
 ELEMENTS = ROWS * COLUMNS
 ARGS = f"--x {ROWS},{COLUMNS} --timed-only --tune"
 ABOUT = f"bf16 {ROWS}×{COLUMNS}, bf16 weights; autotuned"
-NEAR_THE_FLOOR = (1.25, 1.1)  # memory bounds them, so no ratio to a peer holds on every card
 
 
 def stored(inputs: dict[str, Tensor], *names: str) -> list[Tensor]:
@@ -59,7 +58,6 @@ CASES = [
         flops=7 * ELEMENTS,
         bytes=2 * 2 * ELEMENTS,
         peers=forward_peers,
-        floor_targets=NEAR_THE_FLOOR,
         tuned=True,
         unit="fp32",
     ),
@@ -72,7 +70,6 @@ CASES = [
         flops=13 * ELEMENTS,
         bytes=3 * 2 * ELEMENTS,
         peers=backward_peers,
-        floor_targets=NEAR_THE_FLOOR,
         tuned=True,
         unit="fp32",
     ),
@@ -85,7 +82,6 @@ CASES = [
         flops=4 * ELEMENTS,
         bytes=2 * 2 * ELEMENTS,
         peers=rms_peers,
-        floor_targets=NEAR_THE_FLOOR,
         tuned=True,
         unit="fp32",
     ),

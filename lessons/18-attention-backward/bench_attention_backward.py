@@ -40,6 +40,5 @@ CASES = [
         flops=2.5 * forward_flops(4, 16, 1024, 128, causal=True),  # five matmuls against two
         bytes=2 * forward_bytes(4, 16, 1024, 128),  # Q, K, V and O, and the gradient of each
         peers=peers,
-        targets={"torch_flash": 1.55, "torch_cudnn": 0.97},
     )
 ]

@@ -1,6 +1,6 @@
 // Lesson 20: the same bits on every run, and what they cost.
 //
-// Builds on lessons 08 and 18. New here: the NONDETERMINISTIC note, comparing runs bit for bit,
+// Builds on lessons 06 and 08. New here: the NONDETERMINISTIC note, comparing runs bit for bit,
 // and one policy that holds everything which decides a graph's plan.
 
 #include "../../common/cases/attention_backward_inputs.h"

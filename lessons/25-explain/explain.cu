@@ -1,6 +1,6 @@
 // Lesson 25: why was my graph refused?
 //
-// Builds on lessons 03, 17 and 20. No attribute is new. New here: taking the walk on a problem that
+// Builds on lessons 03, 05 and 20. No attribute is new. New here: taking the walk on a problem that
 // may be refused at any step, and finding the reason where cuDNN leaves it. All of this file runs
 // in a child process, since cuDNN may crash; the tool around it is in common/explain/.
 

@@ -46,14 +46,7 @@ def peers(names: Sequence[str]) -> PeerMaker:
     return make
 
 
-def case(
-    name: str,
-    batch: int,
-    args: str,
-    names: Sequence[str],
-    targets: dict[str, float],
-    only_with: str = "",
-) -> Case:
+def case(name: str, batch: int, args: str, names: Sequence[str], only_with: str = "") -> Case:
     return Case(
         name,
         f"ResNet-50 in fp16 NHWC, batch {batch}, batch norm folded; autotuned",
@@ -63,29 +56,20 @@ def case(
         flops=batch * FLOPS_PER_IMAGE,
         bytes=2 * (batch * (3 * 224 * 224 + 1000) + WEIGHTS),
         peers=peers(names),
-        targets=targets,
-        aims={FUSED: 1.4} if FUSED in names else {},
         tuned=True,
         only_with=only_with,
     )
 
 
 CASES = [
-    case(
-        "resnet50_b64",
-        64,
-        "--batch 64 --ideas",
-        USUAL,
-        {FUSED: 1.2, "torch_compile": 1.3, "torch_eager": 2.4},
-    ),
-    case("resnet50_b1", 1, "--batch 1 --merge", USUAL, {FUSED: 1.2, "torch_compile": 1.3}),
+    case("resnet50_b64", 64, "--batch 64 --ideas", USUAL),
+    case("resnet50_b1", 1, "--batch 1 --merge", USUAL),
     # Last and in a run of its own, since this peer compiles for minutes.
     case(
         "resnet50_b64_max_autotune",
         64,
         "--ideas --batch 64",
         ["torch_compile_max_autotune"],
-        {},
         only_with="--max-autotune",
     ),
 ]

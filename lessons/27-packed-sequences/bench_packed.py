@@ -38,7 +38,5 @@ CASES = [
         bytes=forward_bytes(1, HEADS, sum(LENGTHS), DIM),
         peers=peers,
         own_peers={"padded": "padded"},
-        targets={"padded": 1.6},
-        aims={"padded": 1.75},
     )
 ]

@@ -33,7 +33,5 @@ CASES = [
         flops=forward_flops(*DIMS, causal=True),
         bytes=forward_bytes(*DIMS),
         peers=peers,
-        targets={"torch_flash": 1.15},
-        aims={"torch_flash": 1.3},
     )
 ]

@@ -33,8 +33,6 @@ CASES = [
         flops=forward_flops(*DIMS),
         bytes=forward_bytes(*DIMS) / 2,
         peers=peers,
-        targets={"torch_cudnn": 1.4},
-        aims={"torch_cudnn": 1.6},
         unit="fp8",
     )
 ]

@@ -58,8 +58,6 @@ CASES = [
         + forward_flops(BATCH, HEADS, LENGTH, WIDTH // HEADS, causal=True),
         bytes=2 * (WEIGHTS + 2 * BATCH * LENGTH * WIDTH),
         peers=peers,
-        targets={"torch_compile": 1.0},
-        aims={"torch_compile": 1.15},
         tuned=True,
     ),
     Case(

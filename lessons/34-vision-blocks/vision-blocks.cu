@@ -251,7 +251,7 @@ constexpr float kNormEpsilon = 1e-5F;
 
 struct UNet {
   int64_t groups;
-  DeviceTensor x, normed, activated, y;  // only y is doubled
+  DeviceTensor x, doubled, normed, y;  // all but x have the doubled size
   DeviceTensor doubling, filterOfOnes, rowOfOnes;
   DeviceTensor scale, bias;  // fp32, (N, C, 1, 1): the same for every picture
 };
@@ -284,12 +284,12 @@ UNet uNetOf(Lesson& lesson, const Dims& x, int64_t groups) {
   doubling.write(doublingMatrix(x[3]));
   return {.groups = groups,
           .x = lesson.input("step's x", kVisionType, packed(x), channelsAtLevels(x)),
-          .normed = lesson.output("normed", kVisionType, packed(x)),
-          .activated = lesson.output("activated", kVisionType, packed(x)),
+          .doubled = lesson.output("doubled", kVisionType, packed(y)),
+          .normed = lesson.output("normed", kVisionType, packed(y)),
           .y = lesson.output("y", kVisionType, packed(y)),
           .doubling = doubling,
           .filterOfOnes = ones("filter of ones", {x[1], 1, 2, 2}),
-          .rowOfOnes = ones("row of ones", {1, x[1] / groups * x[2] * x[3], 1, 1}),
+          .rowOfOnes = ones("row of ones", {1, y[1] / groups * y[2] * y[3], 1, 1}),
           .scale = forEachPicture(lesson, "scale", x[0], uniform({x[1]}, 1, 0.5, 1)),
           .bias = forEachPicture(lesson, "bias", x[0], uniform({x[1]}, 2))};
 }
@@ -308,7 +308,7 @@ Step upsampleByName(const UNet& unet) {
   math.set(CUDNN_ATTR_RESAMPLE_POST_PADDINGS, Fractions(2, {1, 2}));
   math.finalize();
   Step step("nearest upsampling");
-  step.add(poolingForward(math, step.reads('x', unet.x), step.writes('y', unet.y)));
+  step.add(poolingForward(math, step.reads('x', unet.x), step.writes('y', unet.doubled)));
   return step;
 }
 
@@ -317,9 +317,9 @@ Step groupNormByName(const UNet& unet) {
   const Layout perGroup = packed({unet.y.dims()[0], unet.groups, 1, 1});
   Step step("group norm");
   step.add(normForward(CUDNN_GROUP_NORM, CUDNN_NORM_FWD_TRAINING,
-                       {.x = step.reads('x', unet.x),
+                       {.x = step.reads('x', unet.doubled),
                         .scale = step.reads('g', ofFirstPicture(unet.scale)),
-                        .y = step.writes('y', unet.normed),
+                        .y = step.writes('y', unet.y),
                         .bias = step.reads('b', ofFirstPicture(unet.bias)),
                         .epsilon = step.scalar('e', kNormEpsilon),
                         .mean = tensor('m', CUDNN_DATA_FLOAT, perGroup),
@@ -327,50 +327,58 @@ Step groupNormByName(const UNet& unet) {
   return step;
 }
 
-Step upsampleByConvolution(const UNet& unet) {
-  Step step("upsampling by a convolution");
-  const Descriptor x = step.reads('x', unet.activated), ones = step.reads('w', unet.filterOfOnes);
-  step.add(doubledByConvolution(x, ones, step.writes('y', unet.y), unet.y.dims()));
-  return step;
-}
-
 // In NCHW, a group's channels lie one after another. So a group is one long row to a layer norm.
 // That norm would scale each column, not each channel: it gets a scale of ones and no bias.
-Step normalizeGroups(const UNet& unet) {
-  const int64_t rows = unet.y.dims()[0] * unet.groups;
-  const Dims asRows = {rows, elementCount(unet.x.dims()) / rows};
-  return layerNorm("layer norm of each group", unet.x.reshaped(asRows),
-                   unet.normed.reshaped(asRows),
-                   {.scale = unet.rowOfOnes, .epsilon = kNormEpsilon});
+Step normalizeGroups(const UNet& unet, const DeviceTensor& x, const DeviceTensor& y) {
+  const int64_t rows = x.dims()[0] * unet.groups, columns = elementCount(x.dims()) / rows;
+  const DeviceTensor ones = unet.rowOfOnes.view("ones", packed({columns}));
+  return layerNorm("layer norm of each group", x.reshaped({rows, columns}),
+                   y.reshaped({rows, columns}), {.scale = ones, .epsilon = kNormEpsilon});
 }
 
 // In cuDNN 9.19 the pointwise engines refuse NCHW, but take the same memory as (N, C, H·W).
 // They then accept a scale of (1, C, 1) and read N·C values from it, so each picture has a copy.
-Step scaleAndSilu(const UNet& unet) {
-  const Dims& dims = unet.x.dims();
+Step scaleAndSilu(const UNet& unet, const DeviceTensor& normed, const DeviceTensor& y) {
+  const Dims& dims = y.dims();
   const Dims planes = {dims[0], dims[1], dims[2] * dims[3]}, perPlane = {dims[0], dims[1], 1};
   Step step("scale, bias and SiLU");
-  const Descriptor x = step.reads('x', unet.normed.reshaped(planes));
+  const Descriptor x = step.reads('x', normed.reshaped(planes));
   const Descriptor scale = step.reads('g', unet.scale.reshaped(perPlane));
   const Descriptor bias = step.reads('b', unet.bias.reshaped(perPlane));
   const Descriptor scaled = step.edge('s', packed(planes)), biased = step.edge('t', packed(planes));
   step.add(pointwise(CUDNN_POINTWISE_MUL, x, scale, scaled));
   step.add(pointwise(CUDNN_POINTWISE_ADD, scaled, bias, biased));
-  step.add(pointwise(CUDNN_POINTWISE_SWISH_FWD, biased,
-                     step.writes('y', unet.activated.reshaped(planes))));
+  step.add(pointwise(CUDNN_POINTWISE_SWISH_FWD, biased, step.writes('y', y.reshaped(planes))));
   return step;
 }
 
-void checkUpsampling(Lesson& lesson, const UNet& unet, const std::string& label) {
-  const Array activated = unet.activated.read();
-  Expected exact = ofResults(given(doubledPictures(activated)));
-  exact.exact = true;
-  exact.derivation = {"none: each output is a copy of one input"};
-  lesson.dump("nearest_doubling", {}, {{"x", activated}},
-              {{"y", lesson.check(label, unet.y, exact)}});
+// In the order in which a U-Net is written.
+Steps doublingFirst(const UNet& unet) {
+  Step step("upsampling");
+  const Descriptor x = step.reads('x', unet.x), ones = step.reads('w', unet.filterOfOnes);
+  step.add(doubledByConvolution(x, ones, step.writes('y', unet.doubled), unet.doubled.dims()));
+  return {step, normalizeGroups(unet, unet.doubled, unet.normed),
+          scaleAndSilu(unet, unet.normed, unet.y)};
 }
 
-// The reference doubles the pictures first, as the U-Net does.
+// Copies change neither a group's mean nor its variance. So the doubling can come last, and the
+// other two work on a quarter of the data.
+Steps doublingLast(const UNet& unet) {
+  const DeviceTensor normed = unet.normed.view("normed", unet.x.layout());
+  const DeviceTensor activated = unet.doubled.view("activated", unet.x.layout());
+  return {normalizeGroups(unet, unet.x, normed), scaleAndSilu(unet, normed, activated),
+          doubledByMatmul(activated, unet.doubling, unet.y)};
+}
+
+void checkUpsampling(Lesson& lesson, const UNet& unet) {
+  const Array x = unet.x.read();
+  Expected exact = given(doubledPictures(x));
+  exact.exact = true;
+  exact.derivation = {"none: each output is a copy of one input"};
+  lesson.dump("nearest_doubling", {}, {{"x", x}},
+              {{"y", lesson.check("upsampling", unet.doubled, exact)}});
+}
+
 void checkUNet(Lesson& lesson, const UNet& unet) {
   const Array x = unet.x.read();
   const Array scale = ofFirstPicture(unet.scale).read(), bias = ofFirstPicture(unet.bias).read();
@@ -387,23 +395,18 @@ void uNetStep(Lesson& lesson, const Options& options) {
   askFor(target, "nearest upsampling", [&] { return upsampleByName(unet); });
   askFor(target, "group norm", [&] { return groupNormByName(unet); });
 
-  // Copies change neither a group's mean nor its variance. So the doubling can come last, and the
-  // other two work on a quarter of the data.
-  const Steps steps = {normalizeGroups(unet), scaleAndSilu(unet),
-                       doubledByMatmul(unet.activated, unet.doubling, unet.y)};
-  const NetworkOptions choosing = choosingPlans(options.tune);
-  const Network network(target, steps, choosing);
-  run(lesson, network.steps());
-  checkUpsampling(lesson, unet, "upsampling");
+  const Network asWritten(target, doublingFirst(unet), choosingPlans(false));
+  run(lesson, asWritten.steps());
+  checkUpsampling(lesson, unet);
   checkUNet(lesson, unet);
-  printSteps(lesson, "The U-Net step's graphs", "U-Net step",
-             withFirstRanked(target, network, choosing));
+  printSteps(lesson, "The U-Net step's graphs", "doubling first", asWritten.steps());
 
-  const Step other = planned(target, upsampleByConvolution(unet), {.wanted = sumsProducts});
-  run(lesson, other);
-  checkUpsampling(lesson, unet, other.name());
-  if (const auto microseconds = timeOf(lesson, other.name(), other))
-    std::printf("%s: %.1f µs\n", other.name().c_str(), *microseconds);
+  const NetworkOptions choosing = choosingPlans(options.tune);
+  const Network reordered(target, doublingLast(unet), choosing);
+  run(lesson, reordered.steps());
+  checkUNet(lesson, unet);
+  printSteps(lesson, "The same with the doubling last", "U-Net step",
+             withFirstRanked(target, reordered, choosing));
 }
 
 void walk(Lesson& lesson, const Options& options) {

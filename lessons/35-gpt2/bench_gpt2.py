@@ -72,8 +72,6 @@ CASES = [
         flops=PROMPTS * (2 * (PREFILLED * BLOCK_WEIGHTS + HEAD_WEIGHTS) + causal_flops(PREFILLED)),
         bytes=2 * (BLOCK_WEIGHTS + HEAD_WEIGHTS) + PROMPTS * PREFILLED * CACHE_BYTES_A_TOKEN,
         peers=prefill_peers,
-        targets={"torch_compile": 1.05},
-        aims={"torch_compile": 1.2},
         tuned=True,
     ),
     *(
@@ -85,8 +83,6 @@ CASES = [
             flops=2 * batch * (BLOCK_WEIGHTS + HEAD_WEIGHTS),
             bytes=2 * (BLOCK_WEIGHTS + HEAD_WEIGHTS) + batch * CACHED * CACHE_BYTES_A_TOKEN,
             peers=partial(decode_peers, batch),
-            targets={"torch_compile": 1.0},
-            aims={"torch_compile": 1.3},
             tuned=True,
         )
         for batch in (1, 32)

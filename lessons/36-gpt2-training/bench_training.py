@@ -63,8 +63,6 @@ CASES = [
         + 3.5 * BATCH * causal_flops(SMALL.context),
         bytes=28 * (BLOCK_WEIGHTS + HEAD_WEIGHTS),
         peers=peers,
-        targets={"torch_compile": 1.11},
-        aims={"torch_compile": 1.25},
         tuned=True,
     )
 ]

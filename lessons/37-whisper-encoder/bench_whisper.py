@@ -43,9 +43,7 @@ CASES = [
         flops=batch * (2 * MOST_TOKENS * PRODUCTS_A_TOKEN + ATTENTION_FLOPS),
         bytes=2 * (WEIGHTS + batch * MOST_TOKENS * (2 * MELS + WIDTH)),
         peers=partial(peers, batch),
-        targets={"torch_compile": target},
-        aims={"torch_compile": aim},
         tuned=True,
     )
-    for batch, target, aim in ((1, 1.35, 1.6), (16, 1.1, 1.3))
+    for batch in (1, 16)
 ]

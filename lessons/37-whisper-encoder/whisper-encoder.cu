@@ -1,6 +1,6 @@
 // Lesson 37: Whisper's encoder, as an engine of your own would have it.
 //
-// Builds on lessons 16, 21, 23 and 35. No attribute is new. The model is encoder.h, which needs
+// Builds on lessons 14, 16, 21 and 23. No attribute is new. The model is encoder.h, which needs
 // only the library. This file is what goes around it: a program that runs it, and a test of its
 // numbers.
 

@@ -72,21 +72,19 @@ inline void benchmarkTraining(Lesson& lesson, Planning planning,
   std::printf("memory: %.2f GB\n", freeBefore - freeGigabytes());
   checkLosses(lesson, t, start, few);
 
-  const auto timed = [&](const std::string& label, const Launch& launch) {
-    const double microseconds = lesson.time(label, launch).value();
+  const auto printTime = [&](const std::string& label, const Network& timed) {
+    const double microseconds = timeOf(lesson, label, timed.steps()).value();
     std::printf("%s: %.0f µs, %.0f pictures a second\n", label.c_str(), microseconds,
                 1e6 * double(sizes.batch) / microseconds);
   };
-  timed("step", [&] { network.enqueue(); });
-  timed("step, on one stream", [&] { network.steps().launch(); });
+  printTime("step", network);
   printPieces(lesson, "Pieces of a step", network.steps(), measuredCeilings(lesson, t.stem.norm.x));
   const double lastLoss = meanOf(t.losses.read());
   std::printf("on its one batch the loss went from %.3f to %.3f\n", firstLoss, lastLoss);
   lesson.require(lastLoss < firstLoss && t.optimizer.lossScale().skippedSteps == 0,
                  "no timed step was skipped, and they lowered the loss");
   if (!std::exchange(planning.tune, false)) return;
-  const Network untuned(target, steps, {.planning = planning, .cache = &cache});
-  timed("step, untuned", [&] { untuned.enqueue(); });
+  printTime("step, untuned", Network(target, steps, {.planning = planning, .cache = &cache}));
 }
 
 }  // namespace course::training

@@ -163,7 +163,6 @@ COURSE_INLINE Steps Optimizer::steps() const {
       Step("keep statistics", inThreads(few, keep), {nextRunning, running}, {running}),
       Step("adjust the scale", inThreads(1, AdjustScale{state}), {scaling}, {scaling})};
   for (Step& step : steps) step.advances = true;
-  steps.front().joins = true;  // the weight gradients run on a second stream
   return steps;
 }
 

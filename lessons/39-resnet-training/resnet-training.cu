@@ -1,7 +1,7 @@
 // Lesson 39: training a ResNet, a step as one CUDA graph.
 //
 // Builds on lessons 26, 36 and 38. No attribute is new. What is new is a network in which no norm
-// has a pass of its own, weight gradients on a second stream, and a loss scale.
+// has a forward pass of its own, and a loss scale.
 
 #include "../../common/cases/fused_norm_card.h"
 #include "../../common/cudnn/pooling_backward.h"
@@ -60,45 +60,33 @@ Steps forward(const Training& t) {
 
 // ---- Backward, the same list from its end ----
 
-// Nothing on the way back needs a weight gradient, so it runs beside the steps that follow it.
-Step beside(Step step) {
-  step.forks = true;
-  return step;
-}
-
-// For a step that overwrites what such a step may still be reading.
-Step afterThose(Step step) {
-  step.joins = true;
-  return step;
-}
-
 // The last norms' gradients overwrite their x, which nothing needs again. So d stays for the
 // shortcut.
 Steps blockGradient(const Training& t, const Block& b) {
-  const auto& [reduce, middle, expand, projection] = static_cast<const BlockOf<Layer>&>(b);
+  const Layer &reduce = b.reduce, &middle = b.middle, &expand = b.expand;
   const DeviceTensor d = t.dShortcut.like(b.output), dExpanded = expand.norm.x;
   const DeviceTensor dMiddle = t.dMiddle.like(middle.norm.x);
   const DeviceTensor dReduced = t.dReduced.like(reduce.norm.x);
-  Steps steps = {
-      joinGradient(d, t.dBranch.like(b.output), b.gates, expand.norm, t.partialSums),
-      normGradient(d, expand.norm, dExpanded),
-      afterThose(dataGradientWithSums("expand", dExpanded, expand.filters, middle.norm, dMiddle)),
-      beside(weightGradient("expand", middle.norm, expand.filters, dExpanded)),
+  Steps steps = {joinGradient(d, t.dBranch.like(b.output), b.gates, expand.norm, t.partialSums),
+                 normGradient(d, expand.norm, dExpanded),
+                 dataGradientWithSums("expand", dExpanded, expand.filters, middle.norm, dMiddle),
+                 weightGradient("expand", middle.norm, expand.filters, dExpanded),
 
-      normGradient(dMiddle, middle.norm, dMiddle),
-      dataGradientWithSums("middle", dMiddle, middle.filters, reduce.norm, dReduced),
-      beside(weightGradient("middle", reduce.norm, middle.filters, dMiddle)),
+                 normGradient(dMiddle, middle.norm, dMiddle),
+                 dataGradientWithSums("middle", dMiddle, middle.filters, reduce.norm, dReduced),
+                 weightGradient("middle", reduce.norm, middle.filters, dMiddle),
 
-      normGradient(dReduced, reduce.norm, dReduced),
-      dataGradient("reduce", dReduced, reduce.filters, t.dBranch.like(b.input)),
-      beside(weightGradient("reduce", b.input, reduce.filters, dReduced))};
-  if (!projection) return steps;
+                 normGradient(dReduced, reduce.norm, dReduced),
+                 dataGradient("reduce", dReduced, reduce.filters, t.dBranch.like(b.input)),
+                 weightGradient("reduce", b.input, reduce.filters, dReduced)};
+  if (!b.projection) return steps;
 
-  const DeviceTensor dProjected = projection->norm.x;
-  steps += {gradientSums(d, projection->norm, t.partialSums),
-            normGradient(d, projection->norm, dProjected),
-            dataGradient("projection", dProjected, projection->filters, t.dShortcut.like(b.input)),
-            beside(weightGradient("projection", b.input, projection->filters, dProjected))};
+  const Layer& projection = *b.projection;
+  const DeviceTensor dProjected = projection.norm.x;
+  steps += {gradientSums(d, projection.norm, t.partialSums),
+            normGradient(d, projection.norm, dProjected),
+            dataGradient("projection", dProjected, projection.filters, t.dShortcut.like(b.input)),
+            weightGradient("projection", b.input, projection.filters, dProjected)};
   return steps;
 }
 
@@ -112,14 +100,14 @@ Steps backward(const Training& t) {
   const DeviceTensor& last = t.blocks.back().output;
   Steps steps = {biasGradient(t.dLogits, t.classifierBias.dBias),
                  dataGradient("classifier", t.dLogits, t.classifier, t.dFeatures),
-                 beside(weightGradient("classifier", t.features, t.classifier, t.dLogits)),
+                 weightGradient("classifier", t.features, t.classifier, t.dLogits),
                  averageGradient(t.dFeatures, t.dBranch.like(last)),
                  setToZero(t.dShortcut.like(last))};
   for (size_t i = t.blocks.size(); i-- > 0;) steps += blockGradient(t, t.blocks[i]);
 
   const DeviceTensor d = t.dMiddle.like(t.stem.norm.x);
-  steps += {afterThose(poolGradient(t.dShortcut.like(t.pooled), t.dBranch.like(t.pooled), t.winners,
-                                    d, t.stem.norm, t.partialSums)),
+  steps += {poolGradient(t.dShortcut.like(t.pooled), t.dBranch.like(t.pooled), t.winners, d,
+                         t.stem.norm, t.partialSums),
             normGradient(d, t.stem.norm, d), weightGradient("stem", t.pictures, t.stem.filters, d)};
   return steps;
 }
@@ -165,7 +153,7 @@ void checkSmallNetwork(Lesson& lesson) {
   PlanCache plans(lesson.target(), steps.size());
   const NetworkOptions options = {.planning = planningOf(false), .cache = &plans};
 
-  // 4. Plans, and a workspace for each of the two streams.
+  // 4. Plans, and their variant packs over one workspace.
   Network network(lesson.target(), steps, options);
   std::printf("a step is %zu steps, on %d plans\n", steps.size(), plans.count("built"));
 

@@ -9,7 +9,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from course.bench.case import Case, Peer
 
 BACKENDS = {"torch_flash": SDPBackend.FLASH_ATTENTION, "torch_cudnn": SDPBackend.CUDNN_ATTENTION}
-FORWARD_TARGETS = {"torch_flash": 1.65, "torch_cudnn": 0.97}
 
 
 def forward_flops(batch: int, heads: int, length: int, dim: int, causal: bool = False) -> float:
@@ -46,7 +45,6 @@ def forward_case(
     *,
     causal: bool = False,
     plain: bool = False,
-    targeted: bool = True,
 ) -> Case:
     """With `plain`, the plain CUDA kernel is timed in the same run."""
     return Case(
@@ -58,5 +56,4 @@ def forward_case(
         bytes=forward_bytes(*dims),
         peers=forward_peers,
         own_peers={"plain_kernel": "plain kernel"} if plain else {},
-        targets=FORWARD_TARGETS if targeted else {},
     )

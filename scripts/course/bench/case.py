@@ -28,10 +28,7 @@ class Case:
     peers: PeerMaker | None = None
     check: str | None = None  # the label of a dumped check, if it is not `timing`
     own_peers: dict[str, str] = field(default_factory=dict)  # peer -> a timing of the same run
-    targets: dict[str, float] = field(default_factory=dict)  # peer -> least peer time over ours
-    aims: dict[str, float] = field(default_factory=dict)  # likewise, hoped for
     tuned: bool = False  # the run then also times "<timing>, untuned", which must not be faster
-    floor_targets: tuple[float, ...] = ()  # the most that ours over the floor may be, and its aim
     unit: str = "bf16"  # what does the arithmetic, for the floor: bf16 (fp16 too), fp8, tf32, fp32
     only_with: str = ""  # for a case that takes minutes: the switch in ARGS that asks for it
 

@@ -16,12 +16,17 @@ from course.verdict import CourseError
 
 SITE = paths.BUILD / "site"
 DOCS = paths.ROOT / "docs"
+OVERVIEW = DOCS / "overview.md"
 
 # Code is matched too, so that a C++ lambda's `](` is not taken for a link.
 CODE_OR_LINK = re.compile(r"```.*?```|`[^`\n]*`|\]\((?!https?:|#)([^)#]+)", re.DOTALL)
 LANGUAGES = {".cu": "cuda", ".h": "cpp", ".cpp": "cpp", ".py": "python", ".json": "json"}
 CPP = (".cu", ".h", ".cpp")
 HIGHLIGHTED_INCLUDE = re.compile(r'<span class="cpf">&quot;(.*?)&quot;</span>')
+
+# The lessons' pages quote the sources, whose listings would only crowd them out of a search.
+UNSEARCHED = "---\nsearch:\n  exclude: true\n---\n"
+LEADS_SEARCHES = "---\nsearch:\n  boost: 4\n---\n"
 
 SETTINGS = {
     "site_name": "cuDNN Graph Course",
@@ -36,6 +41,7 @@ SETTINGS = {
     "markdown_extensions": [
         {"pymdownx.highlight": {"anchor_linenums": True}},
         "pymdownx.superfences",
+        "md_in_html",
         {"toc": {"permalink": True}},
     ],
     "validation": {"anchors": "warn", "absolute_links": "warn", "unrecognized_links": "warn"},
@@ -58,10 +64,11 @@ def _readmes(members: list[Lesson]) -> list[str]:
 def _navigation() -> list[object]:
     return [
         {"Start": "README.md"},
+        paths.shown(OVERVIEW),
         *({title: _readmes(members)} for title, members in lessons.parts().items()),
         {"Glossary": _section(DOCS / "glossary")},
         {"Tolerances": _section(DOCS / "tolerances")},
-        {"Look-up": _section(DOCS)},
+        {"Look-up": [each for each in _section(DOCS) if each != paths.shown(OVERVIEW)]},
         {"Changelog": "CHANGELOG.md"},
     ]
 
@@ -75,15 +82,15 @@ def _page_for(target: Path) -> Path:
 
 def _markdown_of(target: Path) -> str:
     if target.suffix == ".md":
-        return paths.read_text(target)
-    heading = f"# {paths.shown(target)}\n\n"
+        text = paths.read_text(target).replace("<details>", "<details markdown>")
+        return LEADS_SEARCHES * (target == DOCS / "troubleshooting.md") + text
+    heading = f"{UNSEARCHED}# {paths.shown(target)}\n\n"
     if target.is_dir():
         names = sorted(each.name for each in target.iterdir() if not each.name.startswith("."))
         return heading + "".join(f"- [{name}]({name})\n" for name in names)
-    unsearched = "" if target.suffix in (".cu", ".h") else "---\nsearch:\n  exclude: true\n---\n"
     language = LANGUAGES.get(target.suffix)
     options = f'{language} linenums="1"' if language else "text"
-    return f"{unsearched}{heading}````{options}\n{paths.read_text(target).rstrip()}\n````\n"
+    return f"{heading}````{options}\n{paths.read_text(target).rstrip()}\n````\n"
 
 
 def _stage(target: Path, folder: Path) -> None:

@@ -20,45 +20,27 @@ def _recorded(names: tuple[str, ...] = ()) -> list[Results]:
     return found
 
 
-def _met(target: str, met: bool, aim: float | None, reached: bool) -> str:
-    text = f"{target}, met" if met else f"**{target}, missed**"
-    return text if aim is None else f"{text}; aim {aim:g}, {'met' if reached else 'missed'}"
-
-
-def _judged(row: Row, case: Case) -> list[str]:
-    """A loss and a missed target stand out in bold."""
-    lost = row.tuning_lost if row.peer == UNTUNED else round(row.ratio, 2) < 1
-    ratio = f"**{row.ratio:.2f}, slower**" if lost else f"{row.ratio:.2f}"
-    target, aim = case.targets.get(row.peer), case.aims.get(row.peer)
-    if target is None:
-        return [ratio, ""]
-    return [ratio, _met(f"{target:g}", row.ratio >= target, aim, row.ratio >= (aim or 0))]
-
-
-def _floor(row: Row, case: Case) -> str:
-    if not case.floor_targets:
-        return f"{row.floor_us:.1f}"
-    (most, aim), times = case.floor_targets, row.ours_us / row.floor_us
-    judged = _met(f"at most {most:g}", times <= most, aim, times <= aim)
-    return f"{row.floor_us:.1f} (ours is {times:.2f}×: {judged})"
+def _ratio(row: Row) -> str:
+    """A loss stands out, unless it is within the noise."""
+    lost = round(row.ratio, 2) < 1 - results.NOISE
+    return f"**{row.ratio:.2f}, slower**" if lost else f"{row.ratio:.2f}"
 
 
 def table_of(recorded: Results, names: tuple[str, ...] = ()) -> str:
-    cases = every_case()
-    rows = [
-        ["Case", "Ours, µs", "TFLOP/s", "Floor, µs", "Peer", "Peer, µs", "Peer / ours", "Target"]
-    ]
-    previous = ""
+    """The ratio comes early, where a phone shows it."""
+    cases, previous = every_case(), ""
+    rows = [["Case", "Peer", "Peer / ours", "Peer, µs", "Ours, µs", "Floor, µs", "TFLOP/s"]]
     in_order = [row for name in names for row in recorded.rows if row.case == name]
     for row in in_order if names else recorded.rows:
         if row.case not in cases:
             continue
-        case = cases[row.case]
-        teraflops = case.flops / row.ours_us / 1e6
+        teraflops = cases[row.case].flops / row.ours_us / 1e6
         rate = f"{teraflops:.{0 if teraflops >= 10 else 1}f}"
-        ours = [f"`{row.case}`" + STALE * recorded.stale(row.case), f"{row.ours_us:.1f}", rate]
-        ours = [*ours, _floor(row, case)] if row.case != previous else [""] * 4
-        rows.append([*ours, f"`{row.peer}`", f"{row.peer_us:.1f}", *_judged(row, case)])
+        name = f"`{row.case}`" + STALE * recorded.stale(row.case)
+        ours = [f"{row.ours_us:.1f}", f"{row.floor_us:.1f}", rate]
+        if row.case == previous:
+            name, ours = "", [""] * len(ours)
+        rows.append([name, f"`{row.peer}`", _ratio(row), f"{row.peer_us:.1f}", *ours])
         previous = row.case
     return markdown_table(rows)
 
@@ -70,17 +52,33 @@ def _origin(page: Page, recorded: Results) -> str:
 
 
 def _cited_table(page: Page, recorded: Results, names: tuple[str, ...]) -> str:
-    ceilings = recorded.notes["ceilings"]
-    rates = [f"{ceilings['tflop_per_s']:.0f} TFLOP/s in 16 bits"]
-    rates += [
-        f"{rate:.0f} in {key.partition('_')[0]}"
-        for key, rate in ceilings.items()
-        if "_tflop" in key
-    ]
-    return (
-        f"{table_of(recorded, names)}\n\n<sub>{_origin(page, recorded)} Measured ceilings: "
-        f"{', '.join(rates)}, and {ceilings['tb_per_s']:.2f} TB/s.</sub>"
-    )
+    return f"{table_of(recorded, names)}\n\n<sub>{_origin(page, recorded)}</sub>"
+
+
+def ceilings(page: Page) -> str:
+    """The measured rates of the first machine, as the roofline that they make."""
+    recorded = _recorded()[0]
+    rates: dict[str, float] = recorded.notes["ceilings"]
+    by_unit = {"16 bits": rates["tflop_per_s"]}
+    by_unit |= {key.partition("_")[0]: rate for key, rate in rates.items() if "_tflop" in key}
+    rows = [["Arithmetic", "TFLOP/s", "FLOP in the time of one byte"]]
+    rows += [[unit, f"{r:.0f}", f"{r / rates['tb_per_s']:.0f}"] for unit, r in by_unit.items()]
+    memory = f"Memory moves {rates['tb_per_s']:.2f} TB/s."
+    return f"{memory}\n\n{markdown_table(rows)}\n\n<sub>{_origin(page, recorded)}</sub>"
+
+
+def roofline(page: Page, *names: str) -> str:
+    recorded, cases = _recorded(names)[0], every_case()
+    rates = recorded.notes["ceilings"]
+    points = {
+        row.case: (case.flops / case.bytes, case.flops / row.ours_us / 1e6)
+        for row in recorded.rows
+        if row.case in names and (case := cases[row.case])
+    }
+    drawn = (rates["tflop_per_s"], rates["tb_per_s"], points)
+    caption = f"The roofline of an {recorded.notes['machine']['gpu']} in 16 bits, with some lessons"
+    picture = page.picture("roofline", caption, repr(drawn), lambda: charts.roofline(*drawn))
+    return picture + STALE * any(map(recorded.stale, points))
 
 
 def table(page: Page, *names: str) -> str:
@@ -93,14 +91,15 @@ def _against_fastest_peer(recorded: Results, case: Case) -> list[str]:
     if not peers:
         raise NotRecorded
     row = min(peers, key=lambda each: each.ratio)
-    ratio, _ = _judged(row, case)
     about = case.about + STALE * recorded.stale(case.name)
-    return [about, f"{row.ours_us:.0f}", f"`{row.peer}`", f"{row.peer_us:.0f}", ratio]
+    number = lessons.find(recorded.notes["cases"][case.name]["lesson"]).number
+    command = f'`make {number} ARGS="{case.args}"`'
+    return [about, _ratio(row), f"`{row.peer}`", f"{row.ours_us:.0f}", command]
 
 
 def _headline_of(page: Page, recorded: Results, names: tuple[str, ...]) -> str:
     cases, timed = every_case(), {row.case for row in recorded.rows}
-    rows = [["Network", "Ours, µs", "Fastest peer", "Peer, µs", "Peer / ours"]]
+    rows = [["Network", "Peer / ours", "Fastest peer", "Ours, µs", "Command"]]
     rows += [_against_fastest_peer(recorded, cases[name]) for name in names if name in timed]
     return f"{markdown_table(rows)}\n\n<sub>{_origin(page, recorded)}</sub>"
 

@@ -1,4 +1,4 @@
-"""Bar charts as SVG, on white so that they read in a dark theme too."""
+"""Charts as SVG, on white so that they read in a dark theme too."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -70,4 +70,38 @@ def ratios(labels: Sequence[str], values: Sequence[float], title: str) -> str:
     axes.tick_params(axis="y", labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title)
+    return _svg(figure)
+
+
+def curves(
+    label_title: str, places: Sequence[float], series: Mapping[str, Sequence[float]], log: bool
+) -> str:
+    figure = Figure((6.4, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for (name, values), colour in zip(series.items(), (BLUE, ORANGE, GREY), strict=False):
+        axes.plot(places, values, "o-", label=name, color=colour, markersize=4)
+    axes.set(xlabel=label_title, ylabel=", ".join(series), yscale="log" if log else "linear")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e6e6e6")
+    if len(series) > 1:
+        axes.legend(frameon=False)
+    return _svg(figure)
+
+
+def roofline(teraflops: float, terabytes: float, points: Mapping[str, tuple[float, float]]) -> str:
+    """Each point is a case's FLOP for a byte, and its TFLOP/s."""
+    figure = Figure((6.4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    least, ridge, most = 0.1, teraflops / terabytes, 10_000
+    axes.plot([least, ridge, most], [least * terabytes, teraflops, teraflops], color="black")
+    axes.axvline(ridge, color=GREY, linestyle=":")
+    axes.text(ridge / 1.2, 0.5, "memory decides", ha="right", color=ORANGE)
+    axes.text(ridge * 1.2, 0.5, "arithmetic decides", color=BLUE)
+    for name, (intensity, rate) in points.items():
+        axes.plot(intensity, rate, "o", color=ORANGE if intensity < ridge else BLUE)
+        axes.annotate(name, (intensity, rate), (4, -11), textcoords="offset points", fontsize=8)
+    axes.set(xscale="log", yscale="log", xlabel="FLOP for each byte moved", ylabel="TFLOP/s")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
     return _svg(figure)

@@ -43,8 +43,30 @@ def _label(operation: Operation) -> str:
     return kind
 
 
-def dot_of(recorded: Descriptor, names: Mapping[int, str] | None = None) -> str:
-    """`names` has what to write in place of some UIDs."""
+def _clusters(
+    recorded: Descriptor, operations: list[Operation], stages: Mapping[str, int]
+) -> list[str]:
+    added = recorded.attributes["OPERATIONGRAPH_OPS"]
+    left = sorted(enumerate(operations), key=lambda pair: added.index(pair[1].descriptor))
+    if stages and sum(stages.values()) != len(left):
+        listed = ", ".join(_label(operation) for _, operation in left)
+        raise CourseError(f"the stages must count {len(left)} operations: {listed}")
+    lines = []
+    for number, (title, count) in enumerate(stages.items()):
+        members, left = left[:count], left[count:]
+        nodes = [f"op{index}" for index, _ in members]
+        nodes += [f'"{x.uid}"' for _, each in members for x in each.outputs.values() if x.virtual]
+        style = 'fontname="Helvetica-Bold"; fontsize=11; labeljust=l; style=rounded; color=grey60'
+        lines.append(f'subgraph cluster{number} {{ label="{title}"; {style}; {"; ".join(nodes)} }}')
+    return lines
+
+
+def dot_of(
+    recorded: Descriptor,
+    names: Mapping[int, str] | None = None,
+    stages: Mapping[str, int] | None = None,
+) -> str:
+    """`names` has what to write in place of some UIDs, and `stages` the operations in each."""
     names = names or {}
     operations = graph.operations_of(recorded)
     lines = [
@@ -60,6 +82,7 @@ def dot_of(recorded: Descriptor, names: Mapping[int, str] | None = None) -> str:
                 lines.append(f'"{spec.offsets.uid}" -> "{spec.uid}" [style=dotted]')
         lines += [f'"{spec.uid}" -> op{index}' for spec in operation.inputs.values()]
         lines += [f'op{index} -> "{spec.uid}"' for spec in operation.outputs.values()]
+    lines += _clusters(recorded, operations, stages or {})
     return "digraph {\n" + "\n".join(dict.fromkeys(lines)) + "\n}\n"
 
 
@@ -114,10 +137,24 @@ def first_graph(
     return found, values
 
 
-def picture(page: Page, caption: str, having: str = "", name: str = "graph") -> str:
+def _pairs(text: str) -> dict[str, str]:
+    """As in "g:dO;Q:dQ"."""
+    return dict(pair.rsplit(":", 1) for pair in text.split(";") if pair)
+
+
+def picture(
+    page: Page,
+    caption: str,
+    having: str = "",
+    name: str = "graph",
+    names: str = "",
+    stages: str = "",
+) -> str:
     """A number that was only counted out tells a reader nothing, so none is shown."""
     found, values = first_graph(Program.of(page.lesson()), having=having)
     if found is None:
         raise CourseError(f"{page.lesson().name} builds no graph with {having!r}")
-    dot = dot_of(found, {spec.uid: "" for spec in _numbered(found) if spec.virtual} | values)
+    titles = {spec.uid: "" for spec in _numbered(found) if spec.virtual} | values
+    titles |= {ord(letter): f"{title}: " for letter, title in _pairs(names).items()}
+    dot = dot_of(found, titles, {title: int(count) for title, count in _pairs(stages).items()})
     return page.picture(name, caption, dot, lambda: draw(dot))

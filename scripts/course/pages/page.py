@@ -47,7 +47,7 @@ class Page:
 
     def picture(self, name: str, caption: str, content: str, draw: Callable[[], str]) -> str:
         self.pictures.append(Picture(self.path.parent / f"{name}.svg", content, draw))
-        return f"![{caption}]({name}.svg)"
+        return f"![{caption}]({name}.svg)\n\n*{caption}.*"
 
 
 def markdown_table(rows: list[list[str]]) -> str:

@@ -66,7 +66,7 @@ def table(
         more = f"{len(cells) - 1 - int(rows)} more"
         cells[int(rows) + 1 :] = [[more] + [""] * (len(cells[0]) - 1)]
     escaped = [[re.sub(r"([<*`\[])", r"\\\1", cell) for cell in row] for row in cells]
-    return _cited(page, source, markdown_table(escaped))
+    return _cited(page, source, f"**{title}**\n\n{markdown_table(escaped)}")
 
 
 def _number(cell: str) -> float:
@@ -91,4 +91,18 @@ def chart(
     picture = page.picture(
         name, title, content, lambda: charts.bars(title, x, labels, panels, logarithmic)
     )
+    return _cited(page, source, picture)
+
+
+def curve(
+    page: Page, title: str, x: str, y: str, name: str, scale: str = "linear", run: str | None = None
+) -> str:
+    """A line for each of the columns in `y`, which has commas between them."""
+    source = _transcript(page, None, run)
+    places, *values = (
+        [_number(row[0]) for row in _rows(source, title, [column])[1:]]
+        for column in [x, *y.split(",")]
+    )
+    drawn = (x, places, dict(zip(y.split(","), values, strict=True)), scale == "log")
+    picture = page.picture(name, title, repr(drawn), lambda: charts.curves(*drawn))
     return _cited(page, source, picture)
