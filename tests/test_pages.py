@@ -50,6 +50,48 @@ def test_a_lessons_page_has_its_parts(lesson):
         assert part in text
 
 
+@every_lesson
+def test_a_lessons_page_opens_with_the_idea_and_ends_with_questions(lesson):
+    text = (lesson.folder / "README.md").read_text()
+    idea = text.partition("\n## ")[2].partition("\n## ")[0]
+    assert idea.startswith("The idea\n")
+    assert re.search(r"!\[.*\]\(.*\.svg\)\n\n\*\S", idea), "a picture, with its caption"
+    assert "```cpp" not in idea
+    assert text.partition("\n## Questions\n")[2].count("<details><summary>") in (2, 3)
+
+
+@every_lesson
+def test_every_picture_beside_a_lesson_is_on_its_page(lesson):
+    text = (lesson.folder / "README.md").read_text()
+    assert [each.name for each in lesson.folder.glob("*.svg") if each.name not in text] == []
+
+
+@every_page
+def test_no_page_keeps_score(page):
+    score = r", (met|missed)\b|\b(meets|misses) (its|their)\b|\b(its|their) aims?\b"
+    assert not re.search(score, prose(page))
+
+
+def lessons_linked_in(text):
+    return re.findall(r"/(\d\d)-[\w-]+/README\.md", text)
+
+
+def prerequisites_of(number):
+    text = (lessons.find(number).folder / "README.md").read_text()
+    sentence = re.search(r"Builds\s+on(.*?)\.\s", text, re.DOTALL)
+    assert sentence or number == "01"
+    return {*lessons_linked_in(sentence[1] if sentence else "")}
+
+
+def test_each_track_has_the_prerequisites_of_its_lessons_before_them():
+    section = paths.read_text(paths.ROOT / "README.md").split("\n## Tracks\n")[1].split("\n## ")[0]
+    start, *rows = filter(None, map(lessons_linked_in, section.splitlines()))
+    assert len(rows) == 3
+    for track in (start + row for row in rows):
+        for place, number in enumerate(track):
+            assert prerequisites_of(number) <= {"00", *track[:place]}, (number, track)
+
+
 def test_the_map_has_a_place_for_every_attribute():
     sources = [*paths.ROOT.glob("common/**/*.h"), *paths.LESSONS.glob("*/*.cu")]
     code = re.sub(r"//.*", "", "".join(source.read_text() for source in sources))

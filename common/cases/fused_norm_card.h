@@ -7,8 +7,8 @@ namespace course {
 
 inline void requireFusedNormCard(const Lesson& lesson) {
   const int capability = lesson.gpu().capability();
-  if (capability >= kAmpere && capability != kAda && capability <= kHopper) return;
-  throw Skip("only Ampere and Hopper have an engine for a data gradient with BN_BWD_WEIGHTS");
+  if (capability >= kAmpere && capability <= kHopper) return;
+  throw Skip("a convolution with a prologue and GEN_STATS needs Ampere, Ada or Hopper");
 }
 
 }  // namespace course

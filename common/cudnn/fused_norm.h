@@ -1,5 +1,5 @@
 // Batch norm and ReLU in training, as parts of the convolutions on both sides. Written out in
-// lesson 38. Its engines need fp16 with the channels last, on an A100 or a Hopper.
+// lesson 38. Its engines need fp16 with the channels last, on Ampere, Ada or Hopper.
 #pragma once
 
 #include <variant>

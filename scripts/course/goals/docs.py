@@ -39,7 +39,7 @@ SETTINGS = {
     "extra_css": ["site.css"],
     "plugins": [{"search": {"separator": r"[\s\-_,:.()\[\]]+"}}],  # finds parts of enum names
     "markdown_extensions": [
-        {"pymdownx.highlight": {"anchor_linenums": True}},
+        {"pymdownx.highlight": {"anchor_linenums": True, "pygments_lang_class": True}},
         "pymdownx.superfences",
         "md_in_html",
         {"toc": {"permalink": True}},

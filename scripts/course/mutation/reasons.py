@@ -7,7 +7,7 @@ REASONS = {
     "TENSOR_STRIDES of a virtual tensor": (
         "A virtual tensor has no memory, so its strides can change the engine but not the result."
     ),
-    "^(00|13|18|19|20|25|26|34|35|36|37)-.*DATA_FLOAT of a virtual tensor": (
+    "^(00|13|18|19|20|25|26|34|35|36|37|38|39)-.*DATA_FLOAT of a virtual tensor": (
         "In these graphs fp16 at the first edge is one more rounding, and stays inside a bound "
         "that must allow for those that a real engine makes."
     ),

@@ -41,7 +41,7 @@ def _lesson_row(page: Page, lesson: Lesson) -> list[str]:
     if not needs:
         raise CourseError(f"{paths.shown(readme)} does not say what it **Needs:**")
     recorded = transcript.best(lesson.name)
-    mark = STALE * recorded.stale if recorded and recorded.passed else " **(no GPU run yet)**"
+    mark = STALE * recorded.stale if recorded and recorded.passed else " **(no transcript yet)**"
     return [page.link(lesson.name, readme), lesson.headline() + mark, needs[1]]
 
 
