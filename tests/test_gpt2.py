@@ -10,7 +10,7 @@ import torch
 from course import paths
 from course.gpt2 import export, tokens
 from course.tools import hub
-from support import NO_GPU, needs_gpu, passed, run, run_binary
+from support import HAS_GPU, NO_GPU, needs_gpu, passed, run, run_binary
 
 LESSON = "35-gpt2"
 CONTEXT = 64
@@ -61,7 +61,14 @@ def test_the_real_weights_write_what_transformers_writes(transformers):
         pytest.skip("the real weights could not be fetched")
     [prompt], [continuation] = printed(outcome, "prompt"), printed(outcome, "continuation")
     assert prompt == "The capital of France is"
-    assert continuation.startswith(greedy_text(transformers, paths.ROOT / "models/gpt2", prompt, 3))
+    folder = paths.ROOT / "models/gpt2"
+    assert continuation.startswith(greedy_text(transformers, folder, prompt, 3))
+
+    # The page quotes 12 tokens of the replay. This run, which other tests share, has the first 3.
+    page = (paths.LESSONS / LESSON / "README.md").read_text()
+    quoted = greedy_text(transformers, folder, prompt, 12)
+    assert f"--new 12'\nprompt: {json.dumps(prompt)}\ncontinuation: {json.dumps(quoted)}\n" in page
+    assert HAS_GPU or quoted.startswith(continuation)
 
 
 def test_each_prompt_of_a_batch_goes_on_as_it_would_alone(transformers, tiny):
