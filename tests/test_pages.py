@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from course import paths
+from course import lessons, paths
 from course.pages import descriptor_map, run_table, update
 from course.pages.page import STALE, Page
 from course.verdict import CourseError

@@ -158,7 +158,7 @@ void costAgainstGain(Lesson& lesson, const Layer& layer, const Plan& first,
   for (const auto& [name, plan, cost] : winners) {
     timeOf(lesson, name + ", untuned", liveStep(lesson, layer, first));
     const double time = checkAndTime(lesson, layer, name, plan).value();
-    const bool gained = time < 0.98 * *base;  // less than 2% is within the noise
+    const bool gained = time < 0.97 * *base;  // less than 3% is within the noise
     table.add({name, std::to_string(plan.config.engineIndex), cell(time), cell(cost, "%.0f"),
                gained ? cell(1e3 * cost / (*base - time), "%.0f") : "never"});
   }

@@ -24,7 +24,7 @@ struct StartUp {
   }
 };
 
-// Times are shown only if they were taken on a GPU. The target is reported, and never enforced.
+// Times are shown only if they were taken on a GPU.
 inline void printStartUps(const StartUp& cold, const StartUp& warm, const StartUp& next,
                           bool onGpu) {
   Table table("Getting eight plans", {"who", "compiled", "from disk", "first ms", "all ms"});
@@ -36,15 +36,10 @@ inline void printStartUps(const StartUp& cold, const StartUp& warm, const StartU
   add("this process, a new cache", warm);
   add("a new process", next);
   table.print();
-
-  constexpr double kTarget = 20;
-  const double gain = cold.allMs / next.allMs;
-  const std::string outcome =
-      onGpu && cold.compiled == cold.plans
-          ? formatted("%s, at %.1f×", gain >= kTarget ? "met" : "missed", gain)
-          : "not measured, as it needs a GPU that compiles them all";
-  std::printf("target: a new process loads compiled plans %.0f× faster than they build: %s\n",
-              kTarget, outcome.c_str());
+  if (onGpu && cold.compiled == cold.plans) {
+    std::printf("a new process loads compiled plans %.1f× faster than they build\n",
+                cold.allMs / next.allMs);
+  }
 }
 
 }  // namespace course

@@ -26,7 +26,6 @@ inline IterationTime iterationTime(cudaStream_t stream, const Launch& iteration)
   return {medianOf(host), medianOf(wall)};
 }
 
-// The target is reported, and never enforced.
 inline void printIterationTimes(cudaStream_t stream, const Launch& stepByStep,
                                 const Launch& replay) {
   const IterationTime direct = iterationTime(stream, stepByStep);
@@ -35,9 +34,7 @@ inline void printIterationTimes(cudaStream_t stream, const Launch& stepByStep,
   table.add({"step by step", cell(direct.host), cell(direct.wall)});
   table.add({"as a graph", cell(replayed.host), cell(replayed.wall)});
   table.print();
-  const double gain = direct.host / replayed.host;
-  std::printf("target: replay cuts host time 3× or more: %s, %.1f×\n", gain >= 3 ? "met" : "missed",
-              gain);
+  std::printf("the graph cuts the host's time %.1f×\n", direct.host / replayed.host);
 }
 
 inline void printStepTimes(Lesson& lesson, const Steps& steps) {

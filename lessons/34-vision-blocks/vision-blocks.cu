@@ -1,6 +1,6 @@
 // Lesson 34: a MobileNet block and a U-Net step, built around what cuDNN refuses.
 //
-// Builds on lessons 07 to 10 and 14. New here: hardswish from four operations, and nearest
+// Builds on lessons 07 to 09, 11 and 14. New here: hardswish from four operations, and nearest
 // upsampling and group norm, which cuDNN 9.19 has names for but no engine.
 
 #include "../../common/cases/first_ranked.h"

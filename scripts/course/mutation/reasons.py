@@ -15,11 +15,15 @@ REASONS = {
         "The first such tensor holds the queries' positions, which here give the same mask in "
         "8 bits."
     ),
+    "^(38|39)-.*DATA_HALF of a virtual tensor": (
+        "The first such tensor is a prologue's product. One rounding of it to bf16 stays inside a "
+        "bound that must allow for four to fp16, all in the same direction."
+    ),
     "^27-.*LOGICAL_AND": (
         "In the first graph, the causal mask already hides every key past a sequence's end, and "
         "no row past its end is stored."
     ),
-    "^(06|34)-.*CONV_MODE": "The filter is 1×1, so flipping it changes nothing.",
+    "^(06|34|38)-.*CONV_MODE": "The first filter is 1×1, so flipping it changes nothing.",
     "^11-.*GELU_APPROX_TANH": (
         "The two formulas differ by less than the error of the GPU's tanh. The lesson's table "
         "shows which of them a result fits."

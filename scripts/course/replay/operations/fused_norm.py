@@ -12,7 +12,8 @@ def _channel_sums(values: Tensor) -> Tensor:
 @replays("GEN_STATS", outputs=("SUMDESC", "SQSUMDESC"), prefix="GENSTATS")
 def sums(operation: Operation) -> dict[str, Tensor]:
     operation.computes_in(operation, "MATH_PREC")
-    operation.ignore("MODE")  # there is only one
+    if (mode := operation.one("MODE")) != "CUDNN_GENSTATS_SUM_SQSUM":
+        raise ReplayError(f"the replay does not know {mode}")
     x = operation.tensor("XDESC")
     return {"SUMDESC": _channel_sums(x), "SQSUMDESC": _channel_sums(x.square())}
 
