@@ -69,6 +69,9 @@ def test_the_site_has_every_page_with_search_and_highlighted_sources(tmp_path):
     searched = {entry["location"].partition("#")[0] for entry in index["docs"]}
     for page in paths.every_page():
         assert re.sub(r"README$", "index", paths.shown(page)[:-3]) + ".html" in searched
+    boosted = {entry["location"].partition("#")[0] for entry in index["docs"] if "boost" in entry}
+    assert boosted == {"docs/troubleshooting.html"}
+    assert "evidence/index.html" not in searched  # a folder's listing
     for lesson in lessons.every():
         folder = tmp_path / "site/lessons" / lesson.name
         assert f'href="{lesson.source.name}.html"' in (folder / "index.html").read_text()

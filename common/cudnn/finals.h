@@ -21,7 +21,7 @@ std::vector<Trial> timedInTurns(const std::vector<Plan>& plans, const Measure& m
 // Whether a plan's results are right. A plan may be fast because it is wrong.
 using PlanCheck = std::function<bool(const Plan&)>;
 
-// A smaller gain is within the noise of the clock, and the first-ranked plan then stays.
+// For a smaller gain in the finals, the first-ranked plan stays.
 inline constexpr double kLeastTuningGain = 0.01;
 
 struct Finals {

@@ -54,7 +54,7 @@ inline FusedNorm fusedNormOf(const Target& target, const DeviceTensor& x,
 
 // ---- Forward ----
 
-// The step, which must write norm.x as 'y', and also adds up each channel and its squares.
+// Makes a step that writes norm.x, as 'y', also add up each channel and its squares.
 inline Step withSums(Step step, const FusedNorm& norm) {
   Descriptor sums(CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR);
   sums.set(CUDNN_ATTR_OPERATION_GENSTATS_MODE, CUDNN_GENSTATS_SUM_SQSUM);
@@ -67,7 +67,7 @@ inline Step withSums(Step step, const FusedNorm& norm) {
   return step;
 }
 
-// The one scalar that is no fp32 number.
+// Like step.scalar, but an int64.
 inline Descriptor countScalar(Step& step, int64_t uid, int64_t count) {
   Descriptor tensor = unfinishedTensor(uid, CUDNN_DATA_INT64, packed({1, 1, 1, 1}), sizeof count);
   tensor.set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true);

@@ -69,7 +69,7 @@ FusedNorm fusedNormOf(const Target& target, const DeviceTensor& x,
 
 // ---- Forward; these move to common/cudnn/fused_norm.h ----
 
-// The step, which must write norm.x as 'y', and also adds up each channel and its squares.
+// Makes a step that writes norm.x, as 'y', also add up each channel and its squares.
 Step withSums(Step step, const FusedNorm& norm) {
   Descriptor sums(CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR);
   sums.set(CUDNN_ATTR_OPERATION_GENSTATS_MODE, CUDNN_GENSTATS_SUM_SQSUM);
@@ -82,7 +82,7 @@ Step withSums(Step step, const FusedNorm& norm) {
   return step;
 }
 
-// The one scalar that is no fp32 number.
+// Like step.scalar, but an int64.
 Descriptor countScalar(Step& step, int64_t uid, int64_t count) {
   Descriptor tensor = unfinishedTensor(uid, CUDNN_DATA_INT64, packed({1, 1, 1, 1}), sizeof count);
   tensor.set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true);
@@ -159,7 +159,7 @@ Step convolved(const std::string& name, const LayerInput& input, const Filters& 
   return step;
 }
 
-// ---- Backward; so do these ----
+// ---- Backward; these move there too ----
 
 Step weightGradient(const std::string& name, const LayerInput& input, const Filters& filters,
                     const DeviceTensor& dy) {
@@ -374,9 +374,11 @@ void checkedPair(Lesson& lesson, const Sizes& sizes) {
   const NormReference reference(normOf(pair.norm), x);
   checkNorm(lesson, pair, x, reference);
   const PrologueReference second(sizes.second, reference, x, scale, bias);
-  const Checked y = lesson.check("y", pair.next.x, second.y(w));
-  const Checked dw = lesson.check("dw", pair.second.dw, second.dw(dy));
-  const Checked d = lesson.check("d", pair.d, second.d(dy, w));
+  const auto notesOf = [&](const char* step) { return network.steps().named(step).notes(); };
+  const Checked y = lesson.check("y", pair.next.x, second.y(w, notesOf("second")));
+  const Checked dw =
+      lesson.check("dw", pair.second.dw, second.dw(dy, notesOf("second: weight gradient")));
+  const Checked d = lesson.check("d", pair.d, second.d(dy, w, notesOf("second: data gradient")));
 
   // 7. Dump for PyTorch, which stores the normalized tensor and asks autograd.
   Attributes attributes = attributesOf(sizes.second);
@@ -471,7 +473,8 @@ void compareForms(Lesson& lesson, const Sizes& sizes) {
     std::printf("gain as measured: %.2f\n", *stored.microseconds / *fused.microseconds);
   if (!lesson.hasResults()) return;
 
-  // Rounding may open another share u of the ReLUs, which moves a sum over them all by √u.
+  // The forms round differently, so up to a share u of the ReLUs may decide differently. A sum of
+  // terms with random signs then moves by √u of itself.
   const double gap = relativeError(fused.dw, given(stored.dw));
   lesson.require(gap <= std::sqrt(numberType(kType).roundoff), "both forms give the same dw");
 }

@@ -27,18 +27,18 @@ class PrologueReference {
     }
   }
 
-  Expected y(const Array& w) const {
+  Expected y(const Array& w, const NumericalNotes& notes) const {
     return inheriting(convolutionReference(shape_, activated_, w),
-                      convolutionReference(shape_, errors_, w));
+                      convolutionReference(shape_, errors_, w), notes);
   }
 
-  Expected dw(const Array& dy) const {
+  Expected dw(const Array& dy, const NumericalNotes& notes) const {
     return inheriting(weightGradientReference(shape_, activated_, dy),
-                      weightGradientReference(shape_, errors_, dy));
+                      weightGradientReference(shape_, errors_, dy), notes);
   }
 
-  Expected d(const Array& dy, const Array& w) const {
-    Expected gated = withinBound(dataGradientReference(shape_, dy, w), CUDNN_DATA_HALF, {});
+  Expected d(const Array& dy, const Array& w, const NumericalNotes& notes) const {
+    Expected gated = withinBound(dataGradientReference(shape_, dy, w), CUDNN_DATA_HALF, notes);
     gated.derivation.emplace_back("where norm(x) is within its error of 0, ReLU may go either way");
     for (int64_t i = 0; i < gated.sample.size(); ++i) {
       Bounded& gradient = gated.elements[i];
@@ -50,8 +50,9 @@ class PrologueReference {
   }
 
  private:
-  static Expected inheriting(const DotProducts& sums, const DotProducts& ofErrors) {
-    Expected expected = withinBound(sums, CUDNN_DATA_HALF, {});
+  static Expected inheriting(const DotProducts& sums, const DotProducts& ofErrors,
+                             const NumericalNotes& notes) {
+    Expected expected = withinBound(sums, CUDNN_DATA_HALF, notes);
     expected.derivation.emplace_back("the prologue in fp16: a += Σ|the other factor|·(its error)");
     for (size_t i = 0; i < expected.elements.size(); ++i)
       expected.elements[i].error += ofErrors.magnitudes[i];

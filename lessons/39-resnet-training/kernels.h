@@ -1,5 +1,5 @@
-// The steps that no convolution can take on, as kernels of the lesson's own. Each makes one pass
-// over its tensors.
+// The steps that are left outside the convolutions, as kernels of the lesson's own. Each makes one
+// pass over its tensors.
 #pragma once
 
 #include "../../common/cudnn/fused_norm.h"

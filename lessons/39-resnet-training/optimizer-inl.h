@@ -63,7 +63,7 @@ struct AdjustScale {
   __host__ __device__ void operator()(int /*only*/) const {
     auto [scale, overflowed, cleanSteps, skippedSteps] = *state;
     if (overflowed != 0) {
-      *state = {scale / 2, 0, 0, skippedSteps + 1};
+      *state = {fmaxf(scale / 2, 1), 0, 0, skippedSteps + 1};
     } else if (cleanSteps + 1 == kCleanStepsToGrow) {
       *state = {scale * 2, 0, 0, skippedSteps};
     } else {

@@ -28,7 +28,7 @@ class Optimizer {
   Filters filtersOf(const LayerShape& layer) const;
   NormParameters normOf(const LayerShape& layer) const;
 
-  // The velocities start from 0, and the running statistics from a mean of 0 and a variance of 1.
+  // The speeds start from 0, and the running statistics from a mean of 0 and a variance of 1.
   void load(const Parameters& start) const;
 
   void setRate(double rate) const { rate_.write(Array({1}, rate)); }

@@ -8,10 +8,10 @@
 
 namespace course::training {
 
-// What each ReLU was given in the run, in the order of the forward pass. A value within rounding
-// of 0, or of its neighbour under the pooling, may fall on either side, and its gradient then
-// differs by all of itself. So the reference opens the gates and takes the winners that the run
-// did.
+// What each ReLU's gradient took for its input in the run, in the order of the forward pass. A
+// value within rounding of 0, or of its neighbour under the pooling, may fall on either side, and
+// its gradient then differs by all of itself. So the reference opens the gates and takes the
+// winners that the run did.
 using Decisions = std::vector<Array>;
 
 class Reference {

@@ -1,6 +1,6 @@
 // Lesson 39: training a ResNet, a step as one CUDA graph.
 //
-// Builds on lessons 26, 36 and 38. No attribute is new. What is new is a network in which no norm
+// Builds on lessons 26 and 38. No attribute is new. What is new is a network in which no norm
 // has a forward pass of its own, and a loss scale.
 
 #include "../../common/cases/fused_norm_card.h"
@@ -26,11 +26,13 @@ Steps layer(const std::string& name, const LayerInput& input, const Layer& own) 
 }
 
 Steps block(const Block& b) {
-  return {layer("reduce", b.input, b.reduce), layer("middle", b.reduce.norm, b.middle),
-          layer("expand", b.middle.norm, b.expand),
-          b.projection ? layer("projection", b.input, *b.projection) : Steps(),
-          join(b.expand.norm, b.projection ? LayerInput(b.projection->norm) : b.input, b.output,
-               b.gates)};
+  Steps steps = layer("reduce", b.input, b.reduce);
+  steps += layer("middle", b.reduce.norm, b.middle);
+  steps += layer("expand", b.middle.norm, b.expand);
+  if (b.projection) steps += layer("projection", b.input, *b.projection);
+  const LayerInput shortcut = b.projection ? LayerInput(b.projection->norm) : b.input;
+  steps += join(b.expand.norm, shortcut, b.output, b.gates);
+  return steps;
 }
 
 Descriptor averageOverPixels(const DeviceTensor& x) {
@@ -60,8 +62,8 @@ Steps forward(const Training& t) {
 
 // ---- Backward, the same list from its end ----
 
-// The last norms' gradients overwrite their x, which nothing needs again. So d stays for the
-// shortcut.
+// Expand and projection write their norm's gradient over their own x, which nothing needs again.
+// So d stays for the shortcut.
 Steps blockGradient(const Training& t, const Block& b) {
   const Layer &reduce = b.reduce, &middle = b.middle, &expand = b.expand;
   const DeviceTensor d = t.dShortcut.like(b.output), dExpanded = expand.norm.x;
@@ -106,9 +108,10 @@ Steps backward(const Training& t) {
   for (size_t i = t.blocks.size(); i-- > 0;) steps += blockGradient(t, t.blocks[i]);
 
   const DeviceTensor d = t.dMiddle.like(t.stem.norm.x);
-  steps += {poolGradient(t.dShortcut.like(t.pooled), t.dBranch.like(t.pooled), t.winners, d,
-                         t.stem.norm, t.partialSums),
-            normGradient(d, t.stem.norm, d), weightGradient("stem", t.pictures, t.stem.filters, d)};
+  const DeviceTensor dShortcut = t.dShortcut.like(t.pooled), dBranch = t.dBranch.like(t.pooled);
+  steps += poolGradient(dShortcut, dBranch, t.winners, d, t.stem.norm, t.partialSums);
+  steps += normGradient(d, t.stem.norm, d);
+  steps += weightGradient("stem", t.pictures, t.stem.filters, d);
   return steps;
 }
 
@@ -155,7 +158,8 @@ void checkSmallNetwork(Lesson& lesson) {
 
   // 4. Plans, and their variant packs over one workspace.
   Network network(lesson.target(), steps, options);
-  std::printf("a step is %zu steps, on %d plans\n", steps.size(), plans.count("built"));
+  std::printf("one step of training has %zu parts, on %d plans\n", steps.size(),
+              plans.count("built"));
 
   // 5. Execute: first the forward pass alone, to see what its ReLUs decide, and then all.
   const Parameters start = parametersOf(t);

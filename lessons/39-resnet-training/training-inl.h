@@ -38,7 +38,7 @@ inline int64_t largestOutput(const Architecture& net) {
   return largest;
 }
 
-// A reducing layer has at most half of its block's channels.
+// A reducing layer's output is largest before a stride, where it has half the size of its input.
 COURSE_INLINE Training::Training(Lesson& lesson, const Sizes& sizes)
     : net(sizes),
       optimizer(lesson, net),

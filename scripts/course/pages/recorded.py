@@ -74,7 +74,14 @@ def _number(cell: str) -> float:
 
 
 def chart(
-    page: Page, title: str, x: str, y: str, name: str, scale: str = "linear", run: str | None = None
+    page: Page,
+    title: str,
+    x: str,
+    y: str,
+    name: str,
+    scale: str = "linear",
+    run: str | None = None,
+    caption: str = "",
 ) -> str:
     """Bars for each row. In `y`, a semicolon starts a new panel and a comma adds a series."""
     source = _transcript(page, None, run)
@@ -89,13 +96,20 @@ def chart(
     logarithmic = [word == "log" for word in scale.split(";")]
     content = repr((title, x, labels, panels, logarithmic))
     picture = page.picture(
-        name, title, content, lambda: charts.bars(title, x, labels, panels, logarithmic)
+        name, caption or title, content, lambda: charts.bars(title, x, labels, panels, logarithmic)
     )
     return _cited(page, source, picture)
 
 
 def curve(
-    page: Page, title: str, x: str, y: str, name: str, scale: str = "linear", run: str | None = None
+    page: Page,
+    title: str,
+    x: str,
+    y: str,
+    name: str,
+    scale: str = "linear",
+    run: str | None = None,
+    caption: str = "",
 ) -> str:
     """A line for each of the columns in `y`, which has commas between them."""
     source = _transcript(page, None, run)
@@ -104,5 +118,5 @@ def curve(
         for column in [x, *y.split(",")]
     )
     drawn = (x, places, dict(zip(y.split(","), values, strict=True)), scale == "log")
-    picture = page.picture(name, title, repr(drawn), lambda: charts.curves(*drawn))
+    picture = page.picture(name, caption or title, repr(drawn), lambda: charts.curves(*drawn))
     return _cited(page, source, picture)
