@@ -33,8 +33,11 @@ def frontend_in(release):
 
 
 def in_order(graph):
-    """cuDNN sorts a graph's operations, and their fields."""
-    operations = (type(op)(op.kind, dict(sorted(op.fields.items()))) for op in graph.operations)
+    """cuDNN sorts operations and fields. GEN_STATS gets another precision than its JSON has."""
+    operations = [type(op)(op.kind, dict(sorted(op.fields.items()))) for op in graph.operations]
+    for each in operations:
+        if each.kind == "GEN_STATS":
+            del each.fields["mathPrec"]
     return shape_of(Graph(tuple(operations)))
 
 

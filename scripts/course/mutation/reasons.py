@@ -19,6 +19,10 @@ REASONS = {
         "The first such tensor is a prologue's product. One rounding of it to bf16 stays inside a "
         "bound that must allow for four to fp16, all in the same direction."
     ),
+    "GENSTATS_MATH_PREC": (
+        "cuDNN plans any type here, and NVIDIA's frontend sets int8, so the replay sums in "
+        "full precision whatever it says."
+    ),
     "^27-.*LOGICAL_AND": (
         "In the first graph, the causal mask already hides every key past a sequence's end, and "
         "no row past its end is stored."

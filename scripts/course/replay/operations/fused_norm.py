@@ -11,7 +11,7 @@ def _channel_sums(values: Tensor) -> Tensor:
 
 @replays("GEN_STATS", outputs=("SUMDESC", "SQSUMDESC"), prefix="GENSTATS")
 def sums(operation: Operation) -> dict[str, Tensor]:
-    operation.computes_in(operation, "MATH_PREC")
+    operation.ignore("MATH_PREC")  # NVIDIA's frontend sets int8 for fp16 data, and cuDNN takes it
     if (mode := operation.one("MODE")) != "CUDNN_GENSTATS_SUM_SQSUM":
         raise ReplayError(f"the replay does not know {mode}")
     x = operation.tensor("XDESC")
