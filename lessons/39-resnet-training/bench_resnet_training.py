@@ -22,11 +22,10 @@ def peers(inputs: dict[str, Tensor], sizes: dict[str, Any]) -> dict[str, Peer]:
     start = [inputs[name].float() for name in ("filters", "scales", "biases")]
 
     def training_with(prepared: Callable[[ResNet], Callable[[Tensor, Tensor], Tensor]]) -> Peer:
-        net = ResNet(**sizes).load(*start).to(memory_format=torch.channels_last)
-        optimizer, losses_of = (
-            torch.optim.SGD(net.parameters(), 1e-3, 0.9, fused=True),
-            prepared(net),
-        )
+        net = ResNet(**sizes).load(*start)
+        net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimizer = torch.optim.SGD(net.parameters(), 1e-3, 0.9, fused=True)
+        losses_of = prepared(net)
 
         def step() -> dict[str, Tensor]:
             optimizer.zero_grad()

@@ -45,7 +45,7 @@ def summary_of(graph: Graph) -> str:
             f"{counted(count, 'operation')}"
         )
     names = [each.mode or each.kind for each in graph.operations]
-    first = graph.operations[0].tensors.get("X", graph.tensors[0])
+    first = graph.operations[0].tensors.get("X", (graph.inputs or graph.tensors)[0])
     dtype = (
         TYPES[first.type].word if first.type in TYPES else first.type.removeprefix("CUDNN_DATA_")
     )
