@@ -83,6 +83,13 @@ def test_a_deterministic_policy_refuses_atomics_that_no_note_tells_of(ways):
     assert ways(f"{backward} --deterministic", "b200")["deterministic"] == "engine 5"
 
 
+@pytest.mark.parametrize("sums", ["fused-norm-35", "fused-norm-38"], ids=["forward", "backward"])
+def test_a_fused_norms_sums_are_not_taken_for_deterministic(ways, sums):
+    found = ways(families.drawn(sums)[0])
+    assert found["firstPlan"].startswith("engine ")
+    assert "no engine for this graph is known to be deterministic" in found["deterministic"]
+
+
 def test_a_variant_pack_takes_only_the_promised_alignment(ways):
     found = ways("conv --x 2,16,8,8 --w 16,16,3,3")
     assert found["aligned"] == "packed"

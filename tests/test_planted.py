@@ -30,11 +30,11 @@ def run_with(tmp_path, lesson, header, old, new):
         (
             "36",
             "lessons/36-gpt2-training/gradient_kernels-inl.h",
-            "sum(sum * fastExp(top - rowTop))",
+            "sum(sum * fastExp2(top - rowTop))",
             "sum(sum)",
         ),
         pytest.param(
-            "36", "common/gpt2/eights.h", "distance = 16", "distance = 8", marks=needs_gpu
+            "36", "common/run/own_kernels.h", "distance = 16", "distance = 8", marks=needs_gpu
         ),
     ],
 )

@@ -28,6 +28,7 @@ def table_in(outcome, title):
         "28 --q 1,3,37,16 --percent 75 --seed 0",
         "30 --q 1,1,5,16 --keys 37 --timed-only",
         "31 --mnk 1,8,8 --experts 4 --top-k 1",
+        "31 --mnk 9,8,16 --experts 30 --top-k 2",
         "33 --x 3,5,48 --heads 3 --kv-heads 1 --hidden 24 --whole-only",
         "34 --mobile 1,8,3,5 --unet 3,6,2,4 --groups 2",
     ],
@@ -58,6 +59,7 @@ def test_odd_sizes_pass(line):
         ("33 --x 4,2048,2048 --heads 32 --hidden 8192", "host memory"),
         ("34 --unet 1,30,4,4 --groups 8", "--groups must divide"),
         ("34 --mobile 1,512,512,512", "past the limit"),
+        ("34 --mobile 4,8192,1,1", "the filters"),
     ],
 )
 def test_bad_input_is_invalid(line, message):
@@ -124,7 +126,7 @@ def test_the_refusals_are_those_that_the_pages_tell():
         ("27 --gpu h100", 4, True),
         ("29 --gpu h100 --timed-only", 5, True),
         ("30 --gpu h100 --timed-only", 1, True),
-        ("31 --gpu h100 --experts 2", 3, False),
+        ("31 --gpu h100 --experts 2", 4, False),
         ("32 --gpu b200", 4, False),
     ],
 )

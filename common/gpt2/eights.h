@@ -27,12 +27,4 @@ __host__ __device__ inline PackedEight packedFrom(const Eight& numbers) {
 
 inline int eightsInRow(const DeviceTensor& matrix) { return int(columnsOf(matrix) / 8); }
 
-__host__ __device__ inline float fastExp(float x) {
-#ifdef __CUDA_ARCH__
-  return __expf(x);
-#else
-  return expf(x);
-#endif
-}
-
 }  // namespace course::gpt2

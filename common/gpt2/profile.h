@@ -16,7 +16,8 @@ inline Network untunedNetwork(Lesson& lesson, const Steps& steps) {
 inline void timeUntuned(Lesson& lesson, const std::string& label, const Steps& steps) {
   const std::string name = label + ", untuned";
   const Network network = untunedNetwork(lesson, steps);
-  std::printf("%s: %.1f µs\n", name.c_str(), timeOf(lesson, name, network.steps()).value());
+  const double microseconds = lesson.time(name, [&] { network.enqueue(); }).value();
+  std::printf("%s: %.1f µs\n", name.c_str(), microseconds);
 }
 
 // Attention with several queries is causal here, which spares it half. The embedding reads only as

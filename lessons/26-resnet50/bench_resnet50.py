@@ -57,6 +57,7 @@ def case(name: str, batch: int, args: str, names: Sequence[str], only_with: str 
         bytes=2 * (batch * (3 * 224 * 224 + 1000) + WEIGHTS),
         peers=peers(names),
         tuned=True,
+        runs=1 if only_with else 3,
         only_with=only_with,
     )
 

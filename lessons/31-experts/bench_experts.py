@@ -1,4 +1,4 @@
-"""The grouped matmul, against a matmul for each expert and PyTorch's grouped matmul."""
+"""Four padded batches of experts, against the lesson's other forms and PyTorch's grouped matmul."""
 
 from typing import Any
 
@@ -24,13 +24,17 @@ def peers(inputs: dict[str, Tensor], _shape: dict[str, Any]) -> dict[str, Peer]:
 CASES = [
     Case(
         "experts",
-        "bf16, 16384 rows shared unevenly among 32 experts, 2048→1024; autotuned",
+        "bf16, 16384 rows shared unevenly by 32 experts, 2048→1024; four padded batches; autotuned",
         args=f"--mnk {TOKENS},{N},{K} --experts {EXPERTS} --top-k {TOP_K} --tune",
-        timing="grouped",
+        timing="a few batches",
         flops=2 * ROWS * K * N,
         bytes=2 * (ROWS * (K + N) + EXPERTS * K * N),
         peers=peers,
-        own_peers={"matmul_for_each": "a matmul for each expert"},
+        own_peers={
+            "cudnn_grouped": "grouped",
+            "matmul_for_each": "a matmul for each expert",
+            "one_batch": "one batch",
+        },
         tuned=True,
     )
 ]

@@ -1,13 +1,13 @@
 // Lesson 31: a mixture of experts, as one grouped matmul.
 //
 // Builds on lesson 11. New here: the grouped matmul, whose groups are data and not shapes, and
-// tokens that the kernel gathers by itself.
+// tokens that the kernel gathers by itself. Padded batches of plain matmuls stand beside it.
 
 #include <numeric>
 
 #include "../../common/cases/integer_input.h"
 #include "../../common/cases/shape_flags.h"
-#include "../../common/cudnn/matmul.h"
+#include "../../common/cudnn/layers.h"
 #include "../../common/reference/grouped_matmul.h"
 #include "../../common/run/steps.h"
 #include "../../common/support/table.h"
@@ -189,7 +189,7 @@ Table::Row grouped(Lesson& lesson, const Layer& layer, const Reference& referenc
   step.bind(target, plan);
   if (tune) {
     step =
-        planned(target, step, {.policy = {.candidates = 32}, .tune = true, .milliseconds = 4000});
+        planned(target, step, {.policy = {.candidates = 32}, .tune = true, .milliseconds = 1000});
   }
 
   // 5. Execute.
@@ -201,44 +201,81 @@ Table::Row grouped(Lesson& lesson, const Layer& layer, const Reference& referenc
 
   // 7. Dump for PyTorch.
   dumpLayer(lesson, layer, reference.choices, checked);
-  return {step.name(), "1", cell(timeOf(lesson, step.name(), step))};
+  return {step.name(), "1", std::to_string(layer.shape.m), cell(timeOf(lesson, step.name(), step))};
 }
 
 // ---- Variations ----
 
-// The sizes are now in the descriptors. So the host must know them, and a new routing means new
-// plans. An expert with no rows gets no plan: a tensor cannot have a dimension of 0.
-Steps matmulForEachExpert(const Layer& layer) {
-  const auto [rows, n, k] = layer.shape;
-  const Dims& firstRows = layer.sorted.firstRows;
-  Steps steps;
-  for (int64_t expert = 0; expert < std::ssize(firstRows); ++expert) {
-    const int64_t first = firstRows[expert];
-    const int64_t count =
-        (expert + 1 < std::ssize(firstRows) ? firstRows[expert + 1] : rows) - first;
-    if (count == 0) continue;
-    const Layout ownWeights = transposed(packed({1, n, k}), 1, 2);
-    const DeviceTensor x = layer.sortedTokens.view("x", packed({1, count, k}), first * k);
-    const DeviceTensor w = layer.weights.view("w", ownWeights, expert * k * n);
-    const DeviceTensor y = layer.output.view("y", packed({1, count, n}), first * n);
-    Step& step = steps.emplace_back(formatted("expert %ld", expert));
-    step.add(matmul(step.reads('x', x), step.reads('w', w), step.writes('y', y)));
+// Neighbouring experts that share a batched matmul. Each is padded to the rows of the fullest.
+struct Batch {
+  int64_t firstExpert, experts;
+  int64_t firstRow, capacity;  // among the padded rows
+};
+
+struct PaddedRows {
+  std::vector<Batch> batches;
+  Dims tokens;  // for each padded row
+  Dims places;  // for each real row, its place among the padded ones
+};
+
+PaddedRows padded(const SortedRows& sorted, int64_t expertsInBatch) {
+  const int64_t experts = std::ssize(sorted.firstRows);
+  Dims bounds = sorted.firstRows;
+  bounds.push_back(std::ssize(sorted.tokens));
+  PaddedRows rows;
+  for (int64_t first = 0; first < experts; first += expertsInBatch) {
+    const int64_t end = std::min(first + expertsInBatch, experts);
+    int64_t capacity = 0;
+    for (int64_t e = first; e < end; ++e) capacity = std::max(capacity, bounds[e + 1] - bounds[e]);
+    if (capacity == 0) continue;  // a tensor cannot have a dimension of 0
+    rows.batches.push_back({first, end - first, std::ssize(rows.tokens), capacity});
+    for (int64_t e = first; e < end; ++e) {
+      for (int64_t row = bounds[e]; row < bounds[e] + capacity; ++row) {
+        const bool isReal = row < bounds[e + 1];
+        if (isReal) rows.places.push_back(std::ssize(rows.tokens));
+        rows.tokens.push_back(isReal ? sorted.tokens[row] : 0);  // any token will do as padding
+      }
+    }
   }
-  return steps;
+  return rows;
 }
 
-Table::Row ungrouped(Lesson& lesson, const Layer& layer, const Reference& reference) {
-  const std::string name = "a matmul for each expert";
-  const Steps steps = planned(lesson.target(), matmulForEachExpert(layer));
-  layer.output.fillWithNan();  // also any row that no step writes
+// Lesson 11's graph. The capacity is now in the descriptors, so the host must know it.
+Step batchedMatmul(const Batch& batch, const DeviceTensor& tokens, const DeviceTensor& weights,
+                   const DeviceTensor& output) {
+  const auto [firstExpert, experts, firstRow, capacity] = batch;
+  const int64_t k = weights.dims()[1], n = weights.dims()[2];
+  const Layout ownWeights = transposed(packed({experts, n, k}), 1, 2);
+  return linear(formatted("experts from %ld on", firstExpert),
+                tokens.view("x", packed({experts, capacity, k}), firstRow * k),
+                weights.view("w", ownWeights, firstExpert * k * n),
+                output.view("y", packed({experts, capacity, n}), firstRow * n));
+}
+
+Table::Row inBatches(Lesson& lesson, const Layer& layer, const Reference& reference,
+                     const std::string& name, int64_t expertsInBatch, bool tune) {
+  const PaddedRows rows = padded(layer.sorted, expertsInBatch);
+  const int64_t count = std::ssize(rows.tokens);
+  const cudnnDataType_t type = layer.tokens.type();
+  const DeviceTensor x = lesson.output("padded tokens", type, packed({1, count, layer.shape.k}));
+  const DeviceTensor y = lesson.output("padded output", type, packed({1, count, layer.shape.n}));
+  x.write(rowsOf(layer.tokens.read(), rows.tokens));
+
+  Steps steps;
+  for (const Batch& batch : rows.batches) steps += batchedMatmul(batch, x, layer.weights, y);
+  steps = planned(
+      lesson.target(), steps,
+      {.policy = {.candidates = 2}, .precompiledFirst = true, .tune = tune, .searchKnobs = false});
   run(lesson, steps);
+  layer.output.write(rowsOf(y.read(), rows.places));
 
   NumericalNotes notes;  // all that any of the plans says of its arithmetic
   for (const Step& step : steps)
     notes.insert(notes.end(), step.notes().begin(), step.notes().end());
-  const Expected expected = withinBound(reference.sums, layer.tokens.type(), notes);
+  const Expected expected = withinBound(reference.sums, type, notes);
   dumpLayer(lesson, layer, reference.choices, lesson.check(name, layer.output, expected));
-  return {name, std::to_string(steps.size()), cell(timeOf(lesson, name, steps))};
+  return {name, std::to_string(steps.size()), std::to_string(count),
+          cell(timeOf(lesson, name, steps))};
 }
 
 void walk(Lesson& lesson, const Options& options) {
@@ -249,10 +286,13 @@ void walk(Lesson& lesson, const Options& options) {
   const Reference reference = referenceOf(layer, choices);
   std::printf("first rows: %s, of %ld\n", toString(layer.sorted.firstRows).c_str(), layer.shape.m);
 
-  Table table("Three ways to the same output", {"form", "plans", "µs"});
-  table.add(grouped(lesson, layer, reference, false, options.tune));
-  table.add(grouped(lesson, layer, reference, true, options.tune));
-  table.add(ungrouped(lesson, layer, reference));
+  const auto [shape, experts, topK, tune] = options;
+  Table table("Five ways to the same output", {"form", "plans", "rows", "µs"});
+  table.add(grouped(lesson, layer, reference, false, tune));
+  table.add(grouped(lesson, layer, reference, true, tune));
+  table.add(inBatches(lesson, layer, reference, "a matmul for each expert", 1, tune));
+  table.add(inBatches(lesson, layer, reference, "a few batches", (experts + 3) / 4, tune));
+  table.add(inBatches(lesson, layer, reference, "one batch", experts, tune));
   table.print();
 }
 

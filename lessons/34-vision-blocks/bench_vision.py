@@ -37,6 +37,7 @@ CASES = [
         flops=2 * EXPANDED * (2 * MOBILE[1] + 9),
         bytes=2 * 2 * math.prod(MOBILE),
         peers=mobile_peers,
+        own_peers={"four_graphs": "four graphs"},
         tuned=True,
     ),
     Case(

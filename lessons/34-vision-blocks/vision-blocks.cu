@@ -3,12 +3,15 @@
 // Builds on lessons 07 to 09, 11 and 14. New here: hardswish from four operations, and nearest
 // upsampling and group norm, which cuDNN 9.19 has names for but no engine.
 
+#include <numeric>
+
 #include "../../common/cases/first_ranked.h"
 #include "../../common/cases/refusal.h"
 #include "../../common/cases/shape_flags.h"
 #include "../../common/cudnn/convolution.h"
 #include "../../common/cudnn/convolution_backward.h"
 #include "../../common/cudnn/layers.h"
+#include "../../common/cudnn/matmul.h"
 #include "../../common/cudnn/norm.h"
 #include "../../common/cudnn/pointwise.h"
 #include "../../common/cudnn/pointwise_parameters.h"
@@ -124,14 +127,19 @@ void addConvolution(Step& step, const FoldedLayer& layer, const DeviceTensor& in
   step.add(convolutionForward(convolutionMath(layer.shape), x, w, sums));
 }
 
+void addBiasAndRelu6(Step& step, const Descriptor& sums, const DeviceTensor& bias,
+                     const DeviceTensor& y) {
+  const Descriptor biased = step.edge('t', y.layout());
+  step.add(pointwise(CUDNN_POINTWISE_ADD, sums, step.reads('b', bias), biased));
+  step.add(activationForward({.mode = CUDNN_POINTWISE_RELU_FWD, .upperClip = 6}, biased,
+                             step.writes('y', y)));
+}
+
 Step expandWithRelu6(const MobileBlock& block) {
   Step step("expansion, bias and ReLU6");
   const Descriptor sums = step.edge('s', block.expanded.layout());
-  const Descriptor biased = step.edge('t', block.expanded.layout());
   addConvolution(step, block.expansion, block.x, sums);
-  step.add(pointwise(CUDNN_POINTWISE_ADD, sums, step.reads('b', block.expansion.bias), biased));
-  step.add(activationForward({.mode = CUDNN_POINTWISE_RELU_FWD, .upperClip = 6}, biased,
-                             step.writes('y', block.expanded)));
+  addBiasAndRelu6(step, sums, block.expansion.bias, block.expanded);
   return step;
 }
 
@@ -150,14 +158,16 @@ Step biasAndHardswish(const MobileBlock& block, bool fusesConvolution = false) {
   return step;
 }
 
-// Expand with 1×1 filters, filter each channel by itself, and project back. `convolution` is lesson
-// 05's graph, from the library.
+// `convolution` is lesson 05's graph, from the library.
+Steps filterEachChannel(const MobileBlock& block) {
+  return convolution("depthwise convolution", block.depthwise.shape, block.expanded,
+                     block.depthwise.filters, block.filtered);
+}
+
+// Expand with 1×1 filters, filter each channel by itself, and project back.
 Steps stepsOf(const MobileBlock& block) {
-  const FoldedLayer &depthwise = block.depthwise, &projection = block.projection;
-  return {expandWithRelu6(block),
-          convolution("depthwise convolution", depthwise.shape, block.expanded, depthwise.filters,
-                      block.filtered),
-          biasAndHardswish(block),
+  const FoldedLayer& projection = block.projection;
+  return {expandWithRelu6(block), filterEachChannel(block), biasAndHardswish(block),
           convolution("projection, residual and bias", projection.shape, block.activated,
                       projection.filters, block.y, {.bias = projection.bias, .residual = block.x})};
 }
@@ -199,6 +209,102 @@ void checkProjection(Lesson& lesson, const Step& step) {
               {{"y", checked}});
 }
 
+MobileWeights weightsOf(const MobileBlock& block) {
+  return {block.expansion.filters.read(),  block.expansion.bias.read(),
+          block.depthwise.filters.read(),  block.depthwise.bias.read(),
+          block.projection.filters.read(), block.projection.bias.read()};
+}
+
+Checked checkBlock(Lesson& lesson, const MobileBlock& block, const std::string& label) {
+  return lesson.check(label, block.y, mobileNetReference(block.x.read(), weightsOf(block)));
+}
+
+void dumpBlock(Lesson& lesson, const MobileBlock& block, const Checked& checked) {
+  const auto [w1, b1, w2, b2, w3, b3] = weightsOf(block);
+  const Array x = block.x.read();
+  lesson.dump("mobilenet_block", {},
+              {{"x", x}, {"w1", w1}, {"b1", b1}, {"w2", w2}, {"b2", b2}, {"w3", w3}, {"b3", b3}},
+              {{"y", checked}});
+}
+
+// ---- The same block in three graphs ----
+
+// The values, one copy after another.
+Array repeated(const Array& values, const Dims& dims) {
+  Array copies(dims);
+  for (int64_t i = 0; i < copies.size(); ++i) copies[i] = values[i % values.size()];
+  return copies;
+}
+
+// Copies of (K, C, 1, 1) filters along the diagonal of a matrix of zeros.
+Array onDiagonal(const Array& filters, int64_t copies) {
+  const int64_t k = filters.dims[0], c = filters.dims[1];
+  Array matrix({1, copies * k, copies * c});
+  for (int64_t row = 0; row < copies * k; ++row)
+    std::copy_n(&filters.values[row % k * c], c, &matrix[(row * copies + row / k) * c]);
+  return matrix;
+}
+
+// With the channels last, a 1×1 convolution is a matmul with a row for each pixel. Such short rows
+// leave most of a kernel's tile empty, so here a row holds four pixels.
+Step expandByMatmul(Lesson& lesson, const MobileBlock& block) {
+  const int64_t channels = block.x.dims()[1], pixels = elementCount(block.x.dims()) / channels;
+  const int64_t inRow = std::gcd(pixels, 4), rows = pixels / inRow;
+  const int64_t k = inRow * channels, n = kExpansion * k;
+  const DeviceTensor w = lesson.input("diagonal filters", kVisionType, packed({1, n, k}),
+                                      onDiagonal(block.expansion.filters.read(), inRow));
+  const DeviceTensor bias = lesson.input("repeated bias", kVisionType, packed({1, 1, n}),
+                                         repeated(block.expansion.bias.read(), {1, 1, n}));
+  const DeviceTensor x = block.x.view("x", packed({1, rows, k}));
+  const DeviceTensor y = block.expanded.view("expanded", packed({1, rows, n}));
+
+  Step step("expansion as a matmul");
+  const Descriptor sums = step.edge('s', y.layout());
+  step.add(matmul(step.reads('x', x), step.reads('w', w.transposed()), sums));
+  addBiasAndRelu6(step, sums, bias, y);
+  return step;
+}
+
+// Hardswish cannot follow the depthwise convolution, but it can go before the next one, as a
+// prologue. Its result then has the filters' type, and is never stored.
+Step hardswishAndProjection(const MobileBlock& block) {
+  const Layout &wide = block.filtered.layout(), &narrow = block.y.layout();
+  Step step("hardswish and projection");
+  const Descriptor filtered = step.reads('u', block.filtered);
+  const Descriptor biased = step.edge('t', wide), activated = step.edge('h', wide, kVisionType);
+  step.add(pointwise(CUDNN_POINTWISE_ADD, filtered, step.reads('c', block.depthwise.bias), biased));
+  const Descriptor three = step.scalar('a', 3), sixth = step.scalar('m', 1.0F / 6);
+  step.add(hardswish(biased, three, sixth, activated, wide, 1000));
+
+  const FoldedLayer& layer = block.projection;
+  const Descriptor w = step.reads('w', layer.filters), bias = step.reads('b', layer.bias);
+  const Descriptor sums = step.edge(narrow), joined = step.edge(narrow);
+  step.add(convolutionForward(convolutionMath(layer.shape), activated, w, sums));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, sums, step.reads('r', block.x), joined));
+  step.add(pointwise(CUDNN_POINTWISE_ADD, joined, bias, step.writes('y', block.y)));
+  return step;
+}
+
+void inThreeGraphs(Lesson& lesson, const MobileBlock& block, const NetworkOptions& choosing) {
+  const Target& target = lesson.target();
+  const Steps steps = {expandByMatmul(lesson, block), filterEachChannel(block),
+                       hardswishAndProjection(block)};
+  for (const Step& step : steps) {
+    if (const auto reason = whyRefused(target, [&] { return step; })) {
+      std::printf("skipped the block in three graphs: %s: %s\n", step.name().c_str(),
+                  reason->c_str());
+      return;
+    }
+  }
+  const Network network(target, steps, choosing);
+  run(lesson, network.steps());
+  dumpBlock(lesson, block, checkBlock(lesson, block, "MobileNet block"));
+  printSteps(lesson, "The same in three graphs", "MobileNet block",
+             withFirstRanked(target, network, choosing));
+}
+
+// ---- The walk ----
+
 void mobileNetBlock(Lesson& lesson, const Options& options) {
   const Target& target = lesson.target();
 
@@ -225,24 +331,12 @@ void mobileNetBlock(Lesson& lesson, const Options& options) {
   checkDepthwise(lesson, network.steps().named("depthwise convolution"));
   checkHardswish(lesson, network.steps().named("bias and hardswish"));
   checkProjection(lesson, network.steps().named("projection, residual and bias"));
-  const Array x = block.x.read();
-  const MobileWeights w = {block.expansion.filters.read(),  block.expansion.bias.read(),
-                           block.depthwise.filters.read(),  block.depthwise.bias.read(),
-                           block.projection.filters.read(), block.projection.bias.read()};
-  const Checked checked = lesson.check("MobileNet block", block.y, mobileNetReference(x, w));
+  const Checked checked = checkBlock(lesson, block, "four graphs");
 
   // 7. Dump for PyTorch.
-  lesson.dump("mobilenet_block", {},
-              {{"x", x},
-               {"w1", w.w1},
-               {"b1", w.b1},
-               {"w2", w.w2},
-               {"b2", w.b2},
-               {"w3", w.w3},
-               {"b3", w.b3}},
-              {{"y", checked}});
-  printSteps(lesson, "The MobileNet block's graphs", "MobileNet block",
-             withFirstRanked(target, network, choosing));
+  dumpBlock(lesson, block, checked);
+  printSteps(lesson, "The MobileNet block's graphs", "four graphs", network.steps());
+  inThreeGraphs(lesson, block, choosing);
 }
 
 // ---- The U-Net step: upsample, group norm, SiLU. Its tensors are NCHW ----
@@ -266,8 +360,7 @@ Array channelsAtLevels(const Dims& dims) {
 
 DeviceTensor forEachPicture(Lesson& lesson, const std::string& name, int64_t pictures,
                             const Array& perChannel) {
-  Array copies({pictures, perChannel.size(), 1, 1});
-  for (int64_t i = 0; i < copies.size(); ++i) copies[i] = perChannel[i % perChannel.size()];
+  const Array copies = repeated(perChannel, {pictures, perChannel.size(), 1, 1});
   return lesson.input(name, CUDNN_DATA_FLOAT, packed(copies.dims), copies);
 }
 
@@ -427,6 +520,7 @@ Options readFlags(Flags& flags) {
         "--mobile: one expanded picture is past the limit of 2^23 values or 2^31 products");
   }
   requireMemory("--mobile", picture * double(mobile[0]), 96);
+  requireMemory("--mobile: the filters", 16 * kExpansion * std::pow(mobile[1], 2), 24);
   if (unet[3] > 1024) throw Invalid("--unet is past the limit of 1024 columns");
   requireMemory("--unet", 4 * double(elementCount(unet)), 96);
   return {mobile, unet, groups, flags.toggle("tune", "autotune every graph")};

@@ -73,6 +73,7 @@ CASES = [
         bytes=2 * (BLOCK_WEIGHTS + HEAD_WEIGHTS) + PROMPTS * PREFILLED * CACHE_BYTES_A_TOKEN,
         peers=prefill_peers,
         tuned=True,
+        runs=3,
     ),
     *(
         Case(
@@ -84,6 +85,7 @@ CASES = [
             bytes=2 * (BLOCK_WEIGHTS + HEAD_WEIGHTS) + batch * CACHED * CACHE_BYTES_A_TOKEN,
             peers=partial(decode_peers, batch),
             tuned=True,
+            runs=3,
         )
         for batch in (1, 32)
     ),

@@ -64,5 +64,6 @@ CASES = [
         bytes=28 * (BLOCK_WEIGHTS + HEAD_WEIGHTS),
         peers=peers,
         tuned=True,
+        runs=3,
     )
 ]

@@ -92,9 +92,11 @@ inline void benchmarkTraining(Lesson& lesson, const PlanFlags& flags,
   std::printf("memory: %.2f GB\n", freeBefore - freeGigabytes());
   checkFirstLosses(lesson, training, start, examples);
 
-  const double microseconds = timeOf(lesson, "step", network.steps()).value();
+  const double microseconds = lesson.time("step", [&] { network.enqueue(); }).value();
   std::printf("step: %.0f µs, %.0f tokens a second, in a CUDA graph of %zu nodes\n", microseconds,
               1e6 * double(sizes.rows()) / microseconds, network.nodeCount());
+  std::printf("step, on one stream: %.0f µs\n",
+              timeOf(lesson, "on one stream", network.steps()).value());
   printPieces(lesson, "Pieces of a step", network.steps(),
               measuredCeilings(lesson, training.weights.flat), neededWork);
   const Totals last = training.optimizer.totals();

@@ -64,6 +64,14 @@ Steps linearGradients(const std::string& name, const DeviceTensor& dy, const Dev
           linear(name + ": data gradient", dy, w, dx)};
 }
 
+// db = Σ dy over the tokens, which is a matmul with a row of ones. It waits for memory, so it runs
+// on a second stream, beside the weight gradient that waits for arithmetic.
+Step biasGradient(const Training& t, const DeviceTensor& dy, const DeviceTensor& db) {
+  Step step = linear("bias gradient", t.ones, dy, db);
+  step.forks = true;
+  return step;
+}
+
 // dx = (dy·w)·GELU'(x), with lesson 09's gradient as the matmul's epilogue.
 Step productAndGeluGradient(const DeviceTensor& dy, const DeviceTensor& w, const DeviceTensor& x,
                             const DeviceTensor& dx) {
@@ -91,6 +99,7 @@ Step productAndGeluGradient(const DeviceTensor& dy, const DeviceTensor& w, const
 Step normGradient(const DeviceTensor& dy, const DeviceTensor& x, const NormStatistics& statistics,
                   const Parameters& layer, const Parameters& gradients, const DeviceTensor& dx) {
   Step step("layer norm's gradient");
+  step.joins = true;  // a half block ends here, and the next ones reuse its buffers
   step.add(
       normBackward(CUDNN_LAYER_NORM, {.x = step.reads('x', asNormRows(x)),
                                       .dy = step.reads('y', asNormRows(dy)),
@@ -143,17 +152,17 @@ Steps blockGradients(const Training& t, size_t i) {
   const Block<DeviceTensor>& w = t.weights.blocks[i];
   const Block<DeviceTensor>& d = t.gradients.blocks[i];
   const Kept& a = t.kept[i];
-  return {t.biases.addAndSum(t.dStream, t.dBranch, d.down.bias),
+  return {t.join.addAndSum(t.dStream, t.dBranch, d.down.bias),
           linear("down: weight gradient", t.dStream.transposed(), a.hidden, d.down.weights),
           productAndGeluGradient(t.dStream, w.down.weights, a.beforeGelu, t.dHidden),
-          t.biases.sum(t.dHidden, d.up.bias),
+          biasGradient(t, t.dHidden, d.up.bias),
           linearGradients("up", t.dHidden, a.normed2, w.up.weights, d.up.weights, t.dNormed),
           normGradient(t.dNormed, a.middle, a.statistics2, w.norm2, d.norm2, t.dBranch),
 
-          t.biases.addAndSum(t.dStream, t.dBranch, d.out.bias),
+          t.join.addAndSum(t.dStream, t.dBranch, d.out.bias),
           linearGradients("out", t.dStream, a.attended, w.out.weights, d.out.weights, t.dAttended),
           attentionGradient(t, a),
-          t.biases.sum(t.dQkv, d.qkv.bias),
+          biasGradient(t, t.dQkv, d.qkv.bias),
           linearGradients("QKV", t.dQkv, a.normed1, w.qkv.weights, d.qkv.weights, t.dNormed),
           normGradient(t.dNormed, t.stream[i], a.statistics1, w.norm1, d.norm1, t.dBranch)};
 }

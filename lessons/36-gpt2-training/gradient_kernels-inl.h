@@ -9,11 +9,42 @@
 
 namespace course::gpt2 {
 
+// A thread that waits for each load before it asks for the next leaves the memory bus idle. This
+// asks for several at once, `stride` apart. Those from `end` on are zeros.
+template <int kCount>
+struct ReadAhead {
+  PackedEight bits[kCount] = {};
+
+  __host__ __device__ ReadAhead(const PackedEight* from, int first, int stride, int end) {
+    for (int k = 0; k < kCount; ++k) {
+      if (first + k * stride < end) bits[k] = from[first + k * stride];
+    }
+  }
+  __host__ __device__ Eight operator[](int k) const { return unpacked(bits[k]); }
+};
+
 // ---- The loss ----
+
+// The loss waits for arithmetic as much as for memory. So it works with powers of 2, for which the
+// GPU has one instruction, and e^x becomes 2^(x·log₂e).
+inline constexpr float kLog2OfE = 1.44269504F;
+
+// Unlike exp2f, it spends no instructions on results below 2^-126, which become 0.
+__host__ __device__ inline float fastExp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp2f(x);
+#endif
+}
 
 // A team for each row. The second pass finds the row in the L2 cache, so the logits cross the
 // memory bus once each way, and the probabilities are never stored.
 struct CrossEntropy {
+  static constexpr int kTeam = 512;  // two fit on a multiprocessor: one reads, the other writes
+  static constexpr int kAhead = 7;   // as many as the registers hold
+
   PackedEight* logits;
   const int32_t* targets;
   float* losses;
@@ -21,8 +52,7 @@ struct CrossEntropy {
   float share;
 
   // The padding beyond the vocabulary reads as −∞.
-  __host__ __device__ Eight load(const PackedEight* row, int i) const {
-    Eight numbers = unpacked(row[i]);
+  __host__ __device__ Eight masked(Eight numbers, int i) const {
     if (8 * i + 8 <= vocabulary) return numbers;
     for (int j = 0; j < 8; ++j) {
       if (8 * i + j >= vocabulary) numbers[j] = -INFINITY;
@@ -30,33 +60,51 @@ struct CrossEntropy {
     return numbers;
   }
 
-  // In one pass: the sum is rescaled whenever the maximum grows.
-  __host__ __device__ float logSumExp(const Team& team, const PackedEight* row) const {
-    float top = -FLT_MAX, sum = 0;
-    for (int i = team.rank; i < eights; i += team.size) {
-      const Eight numbers = load(row, i);
-      const float before = top;
-      for (int j = 0; j < 8; ++j) top = fmaxf(top, numbers[j]);
-      sum *= fastExp(before - top);
-      for (int j = 0; j < 8; ++j) sum += fastExp(numbers[j] - top);
+  // Calls use(i, numbers) for this thread's eights of the row.
+  template <class Use>
+  __host__ __device__ void forOwnEights(const Team& team, const PackedEight* row, Use use) const {
+    for (int first = team.rank; first < eights; first += kAhead * team.size) {
+      const ReadAhead<kAhead> ahead(row, first, team.size, eights);
+      for (int k = 0; k < kAhead; ++k) {
+        const int i = first + k * team.size;
+        if (i < eights) use(i, masked(ahead[k], i));
+      }
     }
-    const float rowTop = team.max(top);
-    return rowTop + logf(team.sum(sum * fastExp(top - rowTop)));
   }
 
+  // log₂ Σ e^logit, in one pass: the sum is rescaled whenever the maximum grows.
+  __host__ __device__ float log2OfSum(const Team& team, const PackedEight* row) const {
+    float top = -FLT_MAX, sum = 0;
+    forOwnEights(team, row, [&](int /*i*/, const Eight& numbers) {
+      float largest = numbers[0];
+      for (int j = 1; j < 8; ++j) largest = fmaxf(largest, numbers[j]);
+      const float before = top;
+      top = fmaxf(top, kLog2OfE * largest);
+      sum *= fastExp2(before - top);
+      for (int j = 0; j < 8; ++j) sum += fastExp2(kLog2OfE * numbers[j] - top);
+    });
+    const float rowTop = team.max(top);
+    return rowTop + log2f(team.sum(sum * fastExp2(top - rowTop)));
+  }
+
+  // The gradient is weight·probability, and for the target weight·(probability − 1).
   __host__ __device__ void operator()(const Team& team) const {
     PackedEight* row = logits + int64_t{team.index} * eights;
+    auto* single = reinterpret_cast<__nv_bfloat16*>(row);
     const int target = targets[team.index];
     const float weight = target < 0 ? 0 : share;
-    const auto* single = reinterpret_cast<const __nv_bfloat16*>(row);
     const float ofTarget = target < 0 ? 0 : float(single[target]);  // before any is overwritten
-    const float total = logSumExp(team, row);
-    if (team.rank == 0) losses[team.index] = weight * (total - ofTarget);
-    for (int i = team.rank; i < eights; i += team.size) {
-      Eight numbers = load(row, i);
-      for (int j = 0; j < 8; ++j)
-        numbers[j] = weight * (fastExp(numbers[j] - total) - float(8 * i + j == target));
+    const float total = log2OfSum(team, row), offset = total - log2f(weight);
+    if (team.rank == 0) losses[team.index] = weight * (total / kLog2OfE - ofTarget);
+    forOwnEights(team, row, [&](int i, Eight numbers) {
+      for (int j = 0; j < 8; ++j) numbers[j] = fastExp2(kLog2OfE * numbers[j] - offset);
       row[i] = packedFrom(numbers);
+    });
+    if (target >= 0 &&
+        target / 8 % team.size == team.rank) {  // the thread that has just written it
+      const __nv_bfloat16_raw own =
+          __float2bfloat16(fastExp2(kLog2OfE * ofTarget - offset) - weight);
+      memcpy(static_cast<void*>(single + target), &own, sizeof own);
     }
   }
 };
@@ -69,38 +117,38 @@ COURSE_INLINE Step crossEntropy(const DeviceTensor& logits, int64_t vocabulary, 
                                .vocabulary = int(vocabulary),
                                .eights = eightsInRow(logits),
                                .share = 1 / float(counted)};
-  return kernelStep("cross-entropy", rowsOf(logits), kernel.eights, kernel, {logits, batch.targets},
+  const int work = std::min(kernel.eights, CrossEntropy::kTeam);
+  return kernelStep("cross-entropy", rowsOf(logits), work, kernel, {logits, batch.targets},
                     {logits, losses});
 }
 
-// ---- Bias gradients. Two kernels and no atomics, so the order of the sum is fixed ----
+// ---- The join. Two kernels and no atomics, so the order of the sum is fixed ----
 
 inline constexpr int kSlabRows = 16;
 
-// A team for each slab of rows, and a thread for eight of its columns.
-template <bool kAdds>
-struct SumSlab {
-  PackedEight* dy;
-  const PackedEight* addend;
+// A thread for eight columns of a slab of rows.
+struct AddSlab {
+  static constexpr int kAhead = 4;
+
+  PackedEight* stream;
+  const PackedEight* branch;
   Eight* partial;
   int rows, eights;
 
-  __host__ __device__ void operator()(const Team& team) const {
-    const int first = team.index * kSlabRows;
-    const int end = first + kSlabRows < rows ? first + kSlabRows : rows;
-    for (int i = team.rank; i < eights; i += team.size) {
-      Eight sums;
-      for (int row = first; row < end; ++row) {
-        const int at = row * eights + i;
-        Eight numbers = unpacked(dy[at]);
-        if constexpr (kAdds) {
-          numbers = numbers + unpacked(addend[at]);
-          dy[at] = packedFrom(numbers);
-        }
+  __host__ __device__ void operator()(int thread) const {
+    const int top = thread / eights * kSlabRows, end = rows * eights;
+    Eight sums;
+    for (int row = top; row < top + kSlabRows; row += kAhead) {
+      const int first = row * eights + thread % eights;
+      const ReadAhead<kAhead> around(stream, first, eights, end);
+      const ReadAhead<kAhead> through(branch, first, eights, end);
+      for (int k = 0; k < kAhead; ++k) {
+        const Eight numbers = around[k] + through[k];
+        if (row + k < rows) stream[first + k * eights] = packedFrom(numbers);
         sums = sums + numbers;
       }
-      partial[team.index * eights + i] = sums;
     }
+    partial[thread] = sums;
   }
 };
 
@@ -119,30 +167,19 @@ struct SumSlabs {
   }
 };
 
-template <bool kAdds>
-Step columnSums(const std::string& name, const DeviceTensor& dy, const DeviceTensor& addend,
-                const DeviceTensor& partial, const DeviceTensor& dBias) {
-  const int slabs = int(rowsOf(partial)), eights = eightsInRow(dy);
-  const SumSlab<kAdds> first = {elementsOf(dy), elementsOf(addend), elementsOf<Eight>(partial),
-                                int(rowsOf(dy)), eights};
-  const SumSlabs second = {first.partial, elementsOf(dBias), slabs, eights};
-  const Kernel both =
-      inTurn(inTeams(slabs, eights, first), inTeams(eights, std::min(slabs, 256), second));
-  if (kAdds) return {name, both, {dy, addend}, {dy, dBias}};
-  return {name, both, {dy}, {dBias}};
-}
-
-COURSE_INLINE BiasSums::BiasSums(Lesson& lesson, int64_t rows, int64_t columns)
+COURSE_INLINE StreamJoin::StreamJoin(Lesson& lesson, int64_t rows, int64_t columns)
     : partial_(lesson.output("partial sums", CUDNN_DATA_FLOAT,
                              packed({1, (rows + kSlabRows - 1) / kSlabRows, columns}))) {}
 
-COURSE_INLINE Step BiasSums::sum(const DeviceTensor& dy, const DeviceTensor& dBias) const {
-  return columnSums<false>("bias gradient", dy, dy, partial_, dBias);
-}
-
-COURSE_INLINE Step BiasSums::addAndSum(const DeviceTensor& stream, const DeviceTensor& branch,
-                                       const DeviceTensor& dBias) const {
-  return columnSums<true>("join the stream, bias gradient", stream, branch, partial_, dBias);
+COURSE_INLINE Step StreamJoin::addAndSum(const DeviceTensor& stream, const DeviceTensor& branch,
+                                         const DeviceTensor& dBias) const {
+  const int slabs = int(rowsOf(partial_)), eights = eightsInRow(stream);
+  const AddSlab first = {elementsOf(stream), elementsOf(branch), elementsOf<Eight>(partial_),
+                         int(rowsOf(stream)), eights};
+  const SumSlabs second = {first.partial, elementsOf(dBias), slabs, eights};
+  const Kernel both = inTurn(inThreads(int64_t{slabs} * eights, first),
+                             inTeams(eights, std::min(slabs, 256), second));
+  return {"join the stream, bias gradient", both, {stream, branch}, {stream, dBias}};
 }
 
 // ---- The embeddings ----

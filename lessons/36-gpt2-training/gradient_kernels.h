@@ -17,15 +17,11 @@ struct Batch {
 Step crossEntropy(const DeviceTensor& logits, int64_t vocabulary, const Batch& batch,
                   int64_t counted, const DeviceTensor& losses);
 
-// A bias's gradient is the sum of its layer's output gradients over all tokens. Where it can, the
-// sum is taken from a pass that is needed anyway.
-class BiasSums {
+// Where a branch's gradient joins the stream's. The same pass sums the result over all tokens,
+// which is the gradient of the bias that was added to the stream there.
+class StreamJoin {
  public:
-  // For matrices of these many rows, and at most these many columns.
-  BiasSums(Lesson& lesson, int64_t rows, int64_t columns);
-
-  // dBias = Σ dy
-  Step sum(const DeviceTensor& dy, const DeviceTensor& dBias) const;
+  StreamJoin(Lesson& lesson, int64_t rows, int64_t columns);
 
   // stream += branch; dBias = Σ stream
   Step addAndSum(const DeviceTensor& stream, const DeviceTensor& branch,

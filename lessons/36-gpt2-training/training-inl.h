@@ -42,8 +42,10 @@ COURSE_INLINE Training::Training(Lesson& lesson, const TrainingSizes& sizes)
       dAttended(activation(lesson, "dAttended", sizes)),
       dQkv(activation(lesson, "dQkv", sizes, 3)),
       dHidden(activation(lesson, "dHidden", sizes, 4)),
+      ones(matrix(lesson, "ones", 1, sizes.rows())),
       rowSums(floatTensor(lesson, "row sums", attentionShape.stats())),
-      biases(lesson, sizes.rows(), columnsOf(dHidden)) {
+      join(lesson, sizes.rows(), sizes.shape.width) {
+  ones.write(Array(ones.dims(), 1));
   if (!sizes.deterministic) accumulator = floatTensor(lesson, "accumulator", attentionShape.q());
   for (int64_t layer = 0; layer < sizes.shape.layers; ++layer) {
     stream.push_back(activation(lesson, "stream", sizes));

@@ -39,11 +39,12 @@ struct Training {
   DeviceTensor dStream;
   DeviceTensor dBranch;  // what came back through the last norm, and has yet to join dStream
   DeviceTensor dNormed, dAttended, dQkv, dHidden;
+  DeviceTensor ones;  // one row, with a 1 for each token
 
   // Scratch in fp32. With no accumulator, attention's dQ is summed in a fixed order: see lesson 20.
   DeviceTensor rowSums;                     // (B, H, S, 1)
   std::optional<DeviceTensor> accumulator;  // (B, H, S, D)
-  BiasSums biases;
+  StreamJoin join;
 };
 
 }  // namespace course::gpt2

@@ -53,5 +53,6 @@ CASES = [
         bytes=20 * PARAMETERS + 2 * BATCH * 3 * 224 * 224,
         peers=peers,
         tuned=True,
+        runs=3,
     )
 ]

@@ -161,14 +161,15 @@ void checkSmallNetwork(Lesson& lesson) {
   std::printf("one step of training has %zu parts, on %d plans\n", steps.size(),
               plans.count("built"));
 
-  // 5. Execute: first the forward pass alone, to see what its ReLUs decide, and then all.
+  // 5. Execute, with a pause to see what the ReLUs decided. A second forward pass might decide
+  // otherwise, since GEN_STATS adds with atomics.
   const Parameters start = parametersOf(t);
   const size_t forwardSteps = forward(t).size();
   for (size_t i = 0; i < forwardSteps; ++i) network.steps()[i].launch();
   if (!lesson.hasResults()) return;
   const Decisions decisions = decisionsOf(t);
   t.optimizer.dFilters.fillWithNan();
-  network.launch();
+  for (size_t i = forwardSteps; i < steps.size(); ++i) network.steps()[i].launch();
 
   // 6. Check the losses, the running statistics and every gradient. Then the optimizer.
   const Array pictures = t.pictures.read();

@@ -124,15 +124,17 @@ COURSE_INLINE bool PlanGuard::roundsToTf32(const EngineConfig& config) const {
          config.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
 }
 
-// No note tells of the atomics with which a reduction adds up, or attention's backward pass its dQ.
-// On a B200, NVIDIA's frontend does not trust that pass with dropout either.
+// No note tells of the atomics that add up a reduction, a fused batch norm's sums, or attention's
+// dQ. On a B200, NVIDIA's frontend does not trust attention's backward pass with dropout either.
 COURSE_INLINE bool PlanGuard::alwaysVaries() const {
   if (const std::optional<AttentionForm>& attention = reading_->attention) {
     const bool drops = !reading_->graph.ofKind(CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR).empty();
     return attention->accumulates || (attention->backward && drops && platform_.major() == 10);
   }
   return std::ranges::any_of(reading_->graph.operations, [](const OperationForm& operation) {
-    return operation.number("reductionOp", -1) == double(CUDNN_REDUCE_TENSOR_ADD);
+    return operation.number("reductionOp", -1) == double(CUDNN_REDUCE_TENSOR_ADD) ||
+           operation.kind == CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR ||
+           operation.kind == CUDNN_BACKEND_OPERATION_BN_BWD_WEIGHTS_DESCRIPTOR;
   });
 }
 

@@ -30,6 +30,7 @@ class Case:
     own_peers: dict[str, str] = field(default_factory=dict)  # peer -> a timing of the same run
     tuned: bool = False  # the run then also times "<timing>, untuned", which must not be faster
     unit: str = "bf16"  # what does the arithmetic, for the floor: bf16 (fp16 too), fp8, tf32, fp32
+    runs: int = 1  # an odd number; with more than one, the pages show the ratio's spread
     only_with: str = ""  # for a case that takes minutes: the switch in ARGS that asks for it
 
 

@@ -12,8 +12,7 @@ import torch
 from torch._dynamo.callback import callback_handler
 
 from course.bench import timing
-from course.bench.case import Case, every_case
-from course.bench.results import UNTUNED
+from course.bench.case import Case, Peer, every_case
 from course.running import dump, turns
 from course.tools import build
 from course.verdict import CourseError
@@ -69,25 +68,28 @@ def away_while_compiling(turn: int) -> Iterator[None]:
         callback_handler.clear()
 
 
-def _time_case(case: Case, opened: dump.Dump, turn: int) -> dict[str, float]:
-    times = {peer: opened.timings_us[label] for peer, label in case.own_peers.items()}
-    if case.tuned:
-        times[UNTUNED] = opened.timings_us[f"{case.timing}, untuned"]
-    if case.peers:
-        label = case.check or case.timing
-        problems = {output.label: each for each in opened.cases for output in each.outputs}
-        inputs = {name: opened.tensor(file).cuda() for name, file in problems[label].inputs.items()}
-        for name, peer in case.peers(inputs, problems[label].attributes).items():
-            lends = name in COMPILED_ON_THE_CPU
-            with away_while_compiling(turn) if lends else contextlib.nullcontext():
-                outputs = peer()
-            check_peer(opened, problems[label], outputs)
-            time.sleep(REST_SECONDS)
-            times[name] = timing.median_microseconds(peer)
+def _rested_microseconds(peer: Peer) -> float:
+    time.sleep(REST_SECONDS)
+    return timing.median_microseconds(peer)
+
+
+def _time_case(case: Case, opened: dump.Dump, turn: int) -> dict[str, list[float]]:
+    if not case.peers:
+        return {}
+    label = case.check or case.timing
+    problem = {output.label: each for each in opened.cases for output in each.outputs}[label]
+    inputs = {name: opened.tensor(file).cuda() for name, file in problem.inputs.items()}
+    times = {}
+    for name, peer in case.peers(inputs, problem.attributes).items():
+        lends = name in COMPILED_ON_THE_CPU
+        with away_while_compiling(turn) if lends else contextlib.nullcontext():
+            outputs = peer()
+        check_peer(opened, problem, outputs)
+        times[name] = [_rested_microseconds(peer) for _ in range(case.runs)]
     return times
 
 
-def _time_cases(names: list[str], folder: Path) -> list[dict[str, float]]:
+def _time_cases(names: list[str], folder: Path) -> list[dict[str, list[float]]]:
     cases, opened = every_case(), dump.load(folder)
     torch.backends.cudnn.benchmark = True
     with timing_alone() as turn:
@@ -101,6 +103,6 @@ def processes() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
 
 
-def times_of(cases: list[Case], dump_folder: Path) -> list[dict[str, float]]:
-    """For each case, its peers' times in microseconds."""
+def times_of(cases: list[Case], dump_folder: Path) -> list[dict[str, list[float]]]:
+    """For each case, its PyTorch peers' microseconds in each run."""
     return processes().submit(_time_cases, [case.name for case in cases], dump_folder).result()

@@ -14,7 +14,10 @@ from course.verdict import CourseError
 
 COLUMNS = ["case", "ours_us", "peer", "peer_us", "floor_us"]
 UNTUNED = "untuned"  # the peer of a tuned case: its own first-ranked plan
+OURS = "ours"  # the lesson, among the peers in a case's runs
 NOISE = 0.03  # by which two timings of one plan may differ
+
+Note = dict[str, Any]  # what bench.json keeps of a case
 
 
 def sources_of(lesson: Lesson, operations: list[str]) -> str:
@@ -65,7 +68,7 @@ class Results:
             ) from None
         return Results(folder, rows, notes)
 
-    def replace(self, case: str, rows: list[Row], note: dict[str, Any]) -> None:
+    def replace(self, case: str, rows: list[Row], note: Note) -> None:
         self.notes["cases"][case] = note
         self.rows = [row for row in self.rows if row.case != case] + rows
         self.rows.sort(key=lambda row: (self.notes["cases"][row.case]["lesson"], row.case))
@@ -75,6 +78,14 @@ class Results:
         csv.writer(text, lineterminator="\n").writerows([COLUMNS, *map(astuple, self.rows)])
         paths.write_text(self.folder / "bench.json", json.dumps(self.notes, indent=1) + "\n")
         paths.write_text(self.folder / "bench.csv", text.getvalue())
+
+    def spread(self, row: Row) -> tuple[float, float] | None:
+        """The lowest and highest ratio that any two runs give, if there were several."""
+        runs = self.notes["cases"][row.case].get("runs_us")
+        if runs is None:
+            return None
+        ours, theirs = runs[OURS], runs[row.peer]
+        return min(theirs) / max(ours), max(theirs) / min(ours)
 
     def stale(self, case: str) -> bool:
         note = self.notes["cases"][case]

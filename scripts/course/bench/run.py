@@ -2,14 +2,17 @@
 
 import dataclasses
 import shlex
+from statistics import median
 
 from course import paths
 from course.bench import peers, timing
 from course.bench.case import Case, every_case
-from course.bench.results import Results, Row, sources_of
+from course.bench.results import OURS, UNTUNED, Note, Results, Row, sources_of
 from course.lessons import Lesson
 from course.running import dump, runner
 from course.transcripts import machine, recording, transcript
+
+Timings = dict[str, float]  # of one run of a lesson: microseconds by label
 
 
 def _floor(case: Case, results: Results) -> float:
@@ -36,22 +39,42 @@ def is_current(cases: list[Case], results: Results) -> bool:
     )
 
 
+def _own_peers(case: Case, runs: list[Timings]) -> dict[str, list[float]]:
+    labels = case.own_peers | ({UNTUNED: f"{case.timing}, untuned"} if case.tuned else {})
+    return {peer: [run[label] for run in runs] for peer, label in labels.items()}
+
+
+def _keep(
+    case: Case, ours: list[float], theirs: dict[str, list[float]], note: Note, results: Results
+) -> None:
+    """A row has each side's median. With several runs, the note has them all."""
+    ours = [round(each, 2) for each in ours]
+    theirs = {peer: [round(each, 2) for each in times] for peer, times in theirs.items()}
+    floor = _floor(case, results)
+    rows = [Row(case.name, median(ours), peer, median(us), floor) for peer, us in theirs.items()]
+    runs = {"runs_us": {OURS: ours, **theirs}} if case.runs > 1 else {}
+    results.replace(case.name, rows, note | runs)
+
+
 def record(lesson: Lesson, cases: list[Case], results: Results) -> bool:
-    """The cases share their flags, and so one run of the lesson."""
+    """The cases share their flags, and so the lesson's runs."""
     program = runner.Program.of(lesson)
-    outcome = runner.run(program, shlex.split(cases[0].args))
-    paths.write_text(paths.BUILD / "bench" / f"{cases[0].name}.txt", outcome.text + "\n")
-    if outcome.word != "PASS":
-        recording.say(f"{cases[0].name}: {outcome.verdict}")
-        return outcome.word == "SKIP"
-    opened, operations = dump.load(program.dump), transcript.operations_in(outcome.lines)
+    runs: list[Timings] = []
+    for _ in range(max(case.runs for case in cases)):
+        outcome = runner.run(program, shlex.split(cases[0].args))
+        paths.write_text(paths.BUILD / "bench" / f"{cases[0].name}.txt", outcome.text + "\n")
+        if outcome.word != "PASS":
+            recording.say(f"{cases[0].name}: {outcome.verdict}")
+            return outcome.word == "SKIP"
+        runs.append(dump.load(program.dump).timings_us)
+    operations = transcript.operations_in(outcome.lines)
     sources = sources_of(lesson, operations)
+    note = {"lesson": lesson.name, "operations": operations, "sources": sources}
     timed = peers.times_of(cases, program.dump)
     with paths.locked(paths.BUILD / "bench" / "results"):
-        for case, times in zip(cases, timed, strict=True):
-            ours, floor = round(opened.timings_us[case.timing], 2), _floor(case, results)
-            rows = [Row(case.name, ours, peer, round(us, 2), floor) for peer, us in times.items()]
-            note = {"lesson": lesson.name, "operations": operations, "sources": sources}
-            results.replace(case.name, rows, note)
+        for case, of_pytorch in zip(cases, timed, strict=True):
+            own = runs[: case.runs]
+            ours = [run[case.timing] for run in own]
+            _keep(case, ours, _own_peers(case, own) | of_pytorch, note, results)
         results.write()
     return True

@@ -94,12 +94,14 @@ def _against_fastest_peer(recorded: Results, case: Case) -> list[str]:
     about = case.about + STALE * recorded.stale(case.name)
     number = lessons.find(recorded.notes["cases"][case.name]["lesson"]).number
     command = f'`make {number} ARGS="{case.args}"`'
-    return [about, _ratio(row), f"`{row.peer}`", f"{row.ours_us:.0f}", command]
+    spread = recorded.spread(row)
+    span = f"{spread[0]:.2f} to {spread[1]:.2f}" if spread else "one run"
+    return [about, _ratio(row), span, f"`{row.peer}`", f"{row.ours_us:.0f}", command]
 
 
 def _headline_of(page: Page, recorded: Results, names: tuple[str, ...]) -> str:
     cases, timed = every_case(), {row.case for row in recorded.rows}
-    rows = [["Network", "Peer / ours", "Fastest peer", "Ours, µs", "Command"]]
+    rows = [["Network", "Peer / ours", "Spread", "Fastest peer", "Ours, µs", "Command"]]
     rows += [_against_fastest_peer(recorded, cases[name]) for name in names if name in timed]
     return f"{markdown_table(rows)}\n\n<sub>{_origin(page, recorded)}</sub>"
 

@@ -150,6 +150,12 @@ inline bool prologueNotInNhwc(const GraphReading& reading) {
          any_of(convolutionIn(reading.graph)->factors(), &TensorForm::isVirtual);
 }
 
+inline bool prologueWithGaps(const GraphReading& reading) {
+  const OperationForm* convolution = convolutionIn(reading.graph);
+  return convolution && any_of(convolution->factors(), &TensorForm::isVirtual) &&
+         any_of(imagesAndFilters(reading.graph), hasGaps);
+}
+
 inline bool underAlignedConvolution(const GraphReading& reading) {
   return any_of(imagesAndFilters(reading.graph), isUnderAligned);
 }

@@ -44,6 +44,12 @@ inline bool underAlignedMatmul(const GraphReading& reading) {
   return matmulIn(reading) && any_of(inMemory(reading.graph), isUnderAligned);
 }
 
+inline bool matmulWithOverride(const GraphReading& reading) {
+  const OperationForm* matmul = matmulIn(reading);
+  return matmul &&
+         (matmul->has("mOverride") || matmul->has("nOverride") || matmul->has("kOverride"));
+}
+
 inline bool matmulWithClippedRelu(const GraphReading& reading) {
   constexpr double kNoLimit = std::numeric_limits<float>::max();
   return matmulIn(reading) && any_of(reading.graph.operations, [](const OperationForm& each) {

@@ -38,6 +38,12 @@ inline bool instanceNormInTwoLayouts(const GraphReading& reading) {
   return !looksPacked("X") && (looksPacked("Scale") || looksPacked("Mean"));
 }
 
+inline bool statisticsNotInNhwc(const GraphReading& reading) {
+  const auto differs = [](const TensorForm& each) { return each.layout != nhwc(each.dims()); };
+  return first(reading.graph, CUDNN_BACKEND_OPERATION_BN_FINALIZE_STATISTICS_DESCRIPTOR) &&
+         any_of(inMemory(reading.graph), differs);
+}
+
 inline bool fusedLayerNorm(const GraphReading& reading) {
   return layerOrRmsNorm(reading) && any_of(reading.graph.operations, &OperationForm::isPointwise);
 }
