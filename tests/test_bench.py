@@ -1,5 +1,7 @@
 """The benchmark's bookkeeping. Its times are never tested."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from course import lessons, paths
@@ -7,8 +9,8 @@ from course.bench import peers, run
 from course.bench.case import Case, cases_of
 from course.bench.results import Results, Row, recorded, sources_of
 from course.pages import benchmark
-from course.running import dump
-from course.verdict import CourseError
+from course.running import dump, runner
+from course.verdict import CourseError, Verdict
 
 NOTE = {"lesson": "05-fusion", "sources": "older"}
 
@@ -26,6 +28,23 @@ def test_a_new_run_replaces_only_its_own_rows(tmp_path):
         "a,5,peer,6,0.5",
         "b,3.0,peer,4.0,0.5",
     ]
+
+
+def test_several_runs_give_a_median_and_a_spread(tmp_path, monkeypatch):
+    case = Case("gpt2_train", "", "", "step", flops=1, bytes=1, tuned=True, runs=3)
+    dumps = (SimpleNamespace(timings_us={"step": us, "step, untuned": 60}) for us in (50, 40, 44))
+    passed = runner.Outcome(["VERDICT: PASS"], Verdict("PASS", ""))
+    monkeypatch.setattr(runner, "run", lambda *_: passed)
+    monkeypatch.setattr(dump, "load", lambda _: next(dumps))
+    monkeypatch.setattr(peers, "times_of", lambda *_: [{"torch_compile": [100, 80, 88]}])
+    monkeypatch.setattr(paths, "BUILD", tmp_path)
+    results = Results(tmp_path)
+    results.notes["ceilings"] = {"tflop_per_s": 1, "tb_per_s": 1}
+    assert run.record(lessons.find("36"), [case], results)
+    kept = Results.read(tmp_path)
+    untuned, compiled = kept.rows
+    assert (untuned.peer_us, compiled.ours_us, compiled.peer_us) == (60, 44, 88)
+    assert kept.spread(compiled) == (1.6, 2.5)
 
 
 def test_a_released_table_still_opens_and_is_stale():
