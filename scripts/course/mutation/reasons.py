@@ -19,6 +19,9 @@ REASONS = {
         "The first such tensor is a prologue's product. One rounding of it to bf16 stays inside a "
         "bound that must allow for four to fp16, all in the same direction."
     ),
+    "^34-.*DATA_BFLOAT16 of a virtual tensor": (
+        "It is the hardswish before the projection, whose small values fp16 holds more exactly."
+    ),
     "GENSTATS_MATH_PREC": (
         "cuDNN plans any type here, and NVIDIA's frontend sets int8, so the replay sums in "
         "full precision whatever it says."
