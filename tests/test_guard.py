@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from course import paths
 from course.conform import families
 from course.conform.sketch import FP16, FP32, Sketch, row_major
 from course.graphs import call_file, cudnn_json
@@ -88,6 +89,23 @@ def test_a_fused_norms_sums_are_not_taken_for_deterministic(ways, sums):
     found = ways(families.drawn(sums)[0])
     assert found["firstPlan"].startswith("engine ")
     assert "no engine for this graph is known to be deterministic" in found["deterministic"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("fused-norm-23", "statistics-strides"),
+        ("fused-norm-503", "norm-sums-strides"),  # in x alone
+        ("fused-norm-1749", "norm-sums-strides"),  # in the gradient alone
+    ],
+)
+def test_a_fused_norm_with_odd_strides_is_refused(ways, name, fault):
+    assert ways(families.drawn(name)[0])["firstPlan"].startswith(f"known fault {fault}: ")
+
+
+def test_an_override_outside_attention_is_refused():
+    found = answer(paths.ROOT / "examples/faults/matmul-override.json", *NO_GPU)
+    assert [each["cause"] for each in found["graphs"]] == ["known fault"]
 
 
 def test_a_variant_pack_takes_only_the_promised_alignment(ways):

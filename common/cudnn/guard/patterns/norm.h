@@ -44,6 +44,11 @@ inline bool statisticsNotInNhwc(const GraphReading& reading) {
          any_of(inMemory(reading.graph), differs);
 }
 
+inline bool normSumsWithGaps(const GraphReading& reading) {
+  return first(reading.graph, CUDNN_BACKEND_OPERATION_BN_BWD_WEIGHTS_DESCRIPTOR) &&
+         any_of(inMemory(reading.graph), hasGaps);
+}
+
 inline bool fusedLayerNorm(const GraphReading& reading) {
   return layerOrRmsNorm(reading) && any_of(reading.graph.operations, &OperationForm::isPointwise);
 }
