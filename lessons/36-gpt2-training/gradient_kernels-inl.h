@@ -90,7 +90,7 @@ struct CrossEntropy {
   // The gradient is weight·probability, and for the target weight·(probability − 1).
   __host__ __device__ void operator()(const Team& team) const {
     PackedEight* row = logits + int64_t{team.index} * eights;
-    auto* single = reinterpret_cast<__nv_bfloat16*>(row);
+    const auto* single = reinterpret_cast<const __nv_bfloat16*>(row);
     const int target = targets[team.index];
     const float weight = target < 0 ? 0 : share;
     const float ofTarget = target < 0 ? 0 : float(single[target]);  // before any is overwritten
@@ -100,12 +100,13 @@ struct CrossEntropy {
       for (int j = 0; j < 8; ++j) numbers[j] = fastExp2(kLog2OfE * numbers[j] - offset);
       row[i] = packedFrom(numbers);
     });
-    if (target >= 0 &&
-        target / 8 % team.size == team.rank) {  // the thread that has just written it
-      const __nv_bfloat16_raw own =
-          __float2bfloat16(fastExp2(kLog2OfE * ofTarget - offset) - weight);
-      memcpy(static_cast<void*>(single + target), &own, sizeof own);
-    }
+    if (target < 0 || target / 8 % team.size != team.rank) return;
+
+    // Only the thread that has just written the target's eight comes here.
+    const float own = fastExp2(kLog2OfE * ofTarget - offset) - weight;
+    Eight numbers = unpacked(row[target / 8]);
+    for (int j = 0; j < 8; ++j) numbers[j] = j == target % 8 ? own : numbers[j];
+    row[target / 8] = packedFrom(numbers);
   }
 };
 
