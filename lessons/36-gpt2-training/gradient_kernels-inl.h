@@ -102,7 +102,8 @@ struct CrossEntropy {
     });
     if (target < 0 || target / 8 % team.size != team.rank) return;
 
-    // Only the thread that has just written the target's eight comes here.
+    // Only the thread that has just written the target's eight comes here. It rewrites all eight,
+    // since nvcc 13.0 gets the low byte wrong in a memcpy of one freshly rounded bf16.
     const float own = fastExp2(kLog2OfE * ofTarget - offset) - weight;
     Eight numbers = unpacked(row[target / 8]);
     for (int j = 0; j < 8; ++j) numbers[j] = j == target % 8 ? own : numbers[j];

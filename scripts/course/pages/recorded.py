@@ -69,8 +69,9 @@ def table(
     return _cited(page, source, f"**{title}**\n\n{markdown_table(escaped)}")
 
 
-def _number(cell: str) -> float:
-    return math.nan if cell == "-" else float(cell)
+def _numbers(source: Transcript, title: str, column: str) -> list[float]:
+    _, *rows = _rows(source, title, [column])
+    return [math.nan if cell == "-" else float(cell) for (cell,) in rows]
 
 
 def chart(
@@ -87,10 +88,7 @@ def chart(
     source = _transcript(page, None, run)
     labels = [row[0] for row in _rows(source, title, [x])[1:]]
     panels = [
-        {
-            column: [_number(row[0]) for row in _rows(source, title, [column])[1:]]
-            for column in panel.split(",")
-        }
+        {column: _numbers(source, title, column) for column in panel.split(",")}
         for panel in y.split(";")
     ]
     logarithmic = [word == "log" for word in scale.split(";")]
@@ -113,10 +111,7 @@ def curve(
 ) -> str:
     """A line for each of the columns in `y`, which has commas between them."""
     source = _transcript(page, None, run)
-    places, *values = (
-        [_number(row[0]) for row in _rows(source, title, [column])[1:]]
-        for column in [x, *y.split(",")]
-    )
-    drawn = (x, places, dict(zip(y.split(","), values, strict=True)), scale == "log")
+    series = {column: _numbers(source, title, column) for column in y.split(",")}
+    drawn = (x, _numbers(source, title, x), series, scale == "log")
     picture = page.picture(name, caption or title, repr(drawn), lambda: charts.curves(*drawn))
     return _cited(page, source, picture)
