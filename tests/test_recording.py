@@ -1,6 +1,7 @@
 """Recording: only what is stale, carrying on after a break, and turns on the GPU."""
 
 import fcntl
+import resource
 import threading
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 from course import paths
 from course.bench import peers
-from course.goals import evidence
+from course.goals import check_examples, evidence
 from course.goals.request import Request
 from course.running import cross_check, process, turns
 from course.transcripts import machine, recording
@@ -122,3 +123,9 @@ def test_a_peer_leaves_the_gpu_while_it_compiles_and_runs_alone(monkeypatch, tmp
     with turns.alone() as turn, peers.away_while_compiling(turn):
         torch.compile(lambda x: x + 1, backend=compiler)(torch.ones(1))
     assert taken == {"compiling": False, "running": True}
+
+
+def test_a_recorded_check_is_not_charged_with_the_recordings_memory():
+    with check_examples.fresh_process() as apart:
+        theirs = apart.submit(resource.getrusage, resource.RUSAGE_SELF).result().ru_maxrss
+    assert theirs < resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2  # ours has PyTorch

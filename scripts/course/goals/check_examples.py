@@ -1,7 +1,9 @@
 """`make check ARGS=--record`: its transcripts, on the programs in examples/check."""
 
+import multiprocessing
 import shlex
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -39,6 +41,11 @@ EXAMPLES = {
 }
 
 
+def fresh_process() -> ProcessPoolExecutor:
+    """A check reports its process's peak memory. A spawned one would inherit the recording's."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
+
+
 def _outcome(example: Example) -> Outcome:
     from course.checking import command
 
@@ -54,7 +61,10 @@ def _outcome(example: Example) -> Outcome:
 def _record(name: str, example: Example) -> bool:
     command = f"make check PROGRAM={paths.shown(example.program())}"
     command += f' ARGS="-- {example.args}"' * bool(example.args)
-    return recording.record(name, command, partial(_outcome, example), kept=(example.verdict,))
+    with fresh_process() as apart:
+        return recording.record(
+            name, command, lambda: apart.submit(_outcome, example).result(), kept=(example.verdict,)
+        )
 
 
 def jobs() -> list[Job]:
