@@ -141,6 +141,8 @@ def make_environment(**further):
     settings = ("MAKE", "MFLAGS", "COURSE_")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(settings)}
     inherited |= {k: os.environ.get(f"COURSE_{k}", "") for k in ("NVCC", "CUDNN_HOME", "PYTHON")}
+    if notes := os.environ.get("COURSE_COMPILED_PLANS"):  # see compile_once.cpp
+        inherited["COURSE_COMPILED_PLANS"] = notes
     return inherited | further
 
 
@@ -172,15 +174,15 @@ def with_our_objects(course):
     return course
 
 
-def with_a_copy_of_our_objects(course):
-    """For a copy that edits a header: what it compiles anew must not replace ours."""
+def with_links_to_our_objects(course):
+    """For a copy that edits a header: what it compiles anew replaces a link, and not our file."""
     ours = compiler.objects_folder()
     theirs = course / ours.relative_to(paths.ROOT)
     theirs.mkdir(parents=True)
     for pattern in ("*.o", "*.gch", ".*.stamp", "all-rooms-whole"):
         for file in ours.glob(pattern):
             if file.suffix == ".stamp" or not file.name.startswith("."):
-                shutil.copy(file, theirs)
+                (theirs / file.name).symlink_to(file)
     return course
 
 

@@ -9,7 +9,7 @@ from support import (
     make,
     needs_gpu,
     run_edited,
-    with_a_copy_of_our_objects,
+    with_links_to_our_objects,
 )
 
 TINY = "--layers 1 --width 16 --heads 2 --batch 2 --check-steps 1"
@@ -17,7 +17,7 @@ ARGS = {"35": "--random", "36": TINY}
 
 
 def run_with(tmp_path, lesson, header, old, new):
-    file = with_a_copy_of_our_objects(copy_course(tmp_path)) / header
+    file = with_links_to_our_objects(copy_course(tmp_path)) / header
     assert file.read_text().count(old) == 1
     file.write_text(file.read_text().replace(old, new))
     return make(lesson, f"ARGS={ARGS[lesson]}", folder=tmp_path)
