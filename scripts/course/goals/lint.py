@@ -18,28 +18,33 @@ def _files(*patterns: str) -> list[Path]:
     return sorted(path for pattern in patterns for path in paths.ROOT.glob(pattern))
 
 
+def _tidy_commands_beyond_the_lessons() -> list[list[str]]:
+    # A probe's macros would reach the probes after it.
+    probes = [
+        file for file in _files("tests/probes/*.cpp") if "#define" not in paths.read_text(file)
+    ]
+    programs = _files("scripts/*/*.cpp", "tests/**/*.cpp", "examples/*/*.cpp")
+    return [
+        tidy.command(tidy.joined_programs("probes", probes), tidy.SLOWEST_CHECK, tidy.RETURN_CHECK),
+        *(tidy.command(file, tidy.SLOWEST_CHECK) for file in programs if file not in probes),
+    ]
+
+
 def _tidy_commands(request: Request) -> list[list[str]]:
     """The longest come first."""
     folders = [paths.shown(lesson.folder) for lesson in request.lessons]
     in_challenges = _files(*(f"{folder}/challenge/*.c*" for folder in folders))
     handouts = [file for file in in_challenges if file.name == "challenge.cu"]
     finished = [file for file in in_challenges if file not in handouts]
-    # These cannot be joined: a lesson writes out functions that the library also has, and a probe
-    # may replace some with macros.
-    alone = [lesson.source for lesson in request.lessons]
-    own = {lesson.name: sorted(lesson.folder.glob("*-inl.h")) for lesson in request.lessons}
-    if not request.named:
-        alone += _files("scripts/*/*.cpp", "tests/**/*.cpp", "examples/*/*.cpp")
+    definitions = _files("common/**/*-inl.h", *(f"{folder}/*-inl.h" for folder in folders))
+    # A lesson cannot be joined, since it writes out functions that the library also has.
+    lessons = [lesson.source for lesson in request.lessons]
     return [
-        tidy.command(tidy.joined_headers("definitions", _files("common/**/*-inl.h"))),
-        *(
-            tidy.command(tidy.joined_headers(name, headers))
-            for name, headers in own.items()
-            if headers
-        ),
+        tidy.command(tidy.joined_headers("definitions", definitions)),
         tidy.command(tidy.joined_programs("challenges", finished)),
-        tidy.command(tidy.joined_programs("handouts", handouts), without="misc-unused-parameters"),
-        *(tidy.command(file, without=tidy.SLOWEST_CHECK) for file in alone),
+        tidy.command(tidy.joined_programs("handouts", handouts), "misc-unused-parameters"),
+        *([] if request.named else _tidy_commands_beyond_the_lessons()),
+        *(tidy.command(file, tidy.SLOWEST_CHECK) for file in lessons),
     ]
 
 

@@ -11,8 +11,10 @@ from pathlib import Path
 from course import lessons, paths
 from course.tools import compiler, toolchain
 
-# It triples the time of any file, so only the joined ones get it.
+# It triples the time of any file, so only the definitions and the challenges get it.
 SLOWEST_CHECK = "performance-unnecessary-value-param"
+# Inside a namespace, main loses its implicit `return 0`. g++ makes this check too.
+RETURN_CHECK = "clang-diagnostic-return-type"
 SYSTEM_INCLUDE = re.compile(r"^#include <.*?>", re.MULTILINE)
 
 
@@ -44,8 +46,8 @@ def joined_programs(name: str, programs: Sequence[Path]) -> Path:
     return _written(name, lines)
 
 
-def command(file: Path, without: str = "") -> list[str]:
-    options = [f"--checks=-{without}"] if without else []
+def command(file: Path, *left_out: str) -> list[str]:
+    options = ["--checks=" + ",".join(f"-{check}" for check in left_out)] if left_out else []
     # Kernels are read as plain C++, because clang lags behind nvcc's CUDA versions.
     flags = ["-x", "c++", "-std=c++20", "-DCOURSE_COMPILED", "-Icommon"]
     flags += compiler.kernels_as_plain_cpp()
