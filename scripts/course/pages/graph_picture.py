@@ -1,6 +1,7 @@
 """Draws an operation graph as the lesson really describes it to cuDNN."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,8 @@ from course.running import process, profiles, requests, runner
 from course.running.calls import Call, Descriptor, Record
 from course.running.runner import Program
 from course.verdict import CourseError
+
+FRAME_TITLE = re.compile(r'<text [^>]*font-weight="bold".*\n')
 
 
 def _tensor_node(spec: TensorSpec, compact: bool, names: Mapping[int, str]) -> str:
@@ -86,10 +89,18 @@ def dot_of(
     return "digraph {\n" + "\n".join(dict.fromkeys(lines)) + "\n}\n"
 
 
+def _with_titles_on_top(svg: str) -> str:
+    """dot draws the edges over a frame's title. It comes last instead, with a white outline."""
+    outlined = '<text stroke="white" stroke-width="7" stroke-linejoin="round" paint-order="stroke"'
+    titles = "".join(FRAME_TITLE.findall(svg)).replace("<text", outlined)
+    body, closing, rest = FRAME_TITLE.sub("", svg).rpartition("</g>")
+    return body + titles + closing + rest
+
+
 def draw(dot: str) -> str:
     if not shutil.which("dot"):
         raise CourseError("drawing a graph needs Graphviz's dot")
-    return subprocess.check_output(["dot", "-Tsvg"], input=dot, text=True)
+    return _with_titles_on_top(subprocess.check_output(["dot", "-Tsvg"], input=dot, text=True))
 
 
 def _numbered(recorded: Descriptor) -> list[TensorSpec]:
