@@ -1,11 +1,12 @@
 """The docs: no drift, no dead link, and the generator itself."""
 
 import re
+import shutil
 
 import pytest
 
 from course import lessons, paths
-from course.pages import descriptor_map, run_table, update
+from course.pages import descriptor_map, graph_picture, run_table, update
 from course.pages.page import STALE, Page
 from course.verdict import CourseError
 from support import every_lesson
@@ -154,3 +155,11 @@ def test_a_directive_that_finds_nothing_is_an_error(tmp_path, directive):
     with pytest.raises(CourseError, match=r"page\.md"):
         update.refresh(page)
     assert page.read_text() == before
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+def test_a_frames_title_is_drawn_once_and_after_the_edges():
+    frame = 'subgraph cluster0 { label="softmax"; fontname="Helvetica-Bold"; b }'
+    svg = graph_picture.draw(f"digraph {{ a -> b; {frame} }}")
+    assert svg.count(">softmax</text>") == 1
+    assert svg.rindex('class="edge"') < svg.index(">softmax</text>") < svg.rindex("</g>")
