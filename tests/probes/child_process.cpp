@@ -15,4 +15,5 @@ int main(int /*argc*/, char** argv) {
   };
   const Answer answer = answerFrom(runInChild(work, how == "hang" ? 1000 : 60'000));
   std::puts(joined({answer.stage, answer.ending, answer.reasons.at(0)}, "; ").c_str());
+  return 0;
 }

@@ -96,4 +96,5 @@ int main(int argc, char** argv) {
   } else {
     printText(found);
   }
+  return 0;
 }

@@ -17,4 +17,5 @@ int main(int /*argc*/, char** argv) {
   }
   for (const std::string& line : lines)
     std::puts((how == "json" ? jsonString(line) : shortened(line, std::stoul(how))).c_str());
+  return 0;
 }

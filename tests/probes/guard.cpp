@@ -95,4 +95,5 @@ int main(int /*argc*/, char** argv) {
          [&] { return winnerFavouring(target, graph, index); });
   take("aligned", [&] { return packedAt(firstPlan(target, graph), 16); });
   take("misaligned", [&] { return packedAt(firstPlan(target, graph), 8); });
+  return 0;
 }

@@ -94,4 +94,5 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     std::printf("threw %s\n", error.what());
   }
+  return 0;
 }

@@ -119,6 +119,7 @@ int main(int argc, char** argv) try {
     request(flags, profile);
     if (other.valid()) other.get();
   }
+  return 0;
 } catch (const std::exception& error) {
   return announce(kFail, error.what());
 }

@@ -39,4 +39,5 @@ int main(int argc, char** argv) {
     std::reverse(plane, plane + size * size);
   }
   judge("flipped", convolutionReference(shape, x, w).values);
+  return 0;
 }

@@ -18,16 +18,14 @@ def _files(*patterns: str) -> list[Path]:
     return sorted(path for pattern in patterns for path in paths.ROOT.glob(pattern))
 
 
-def _tidy_commands_beyond_the_lessons() -> list[list[str]]:
+def _beyond_the_lessons() -> list[Path]:
     # A probe's macros would reach the probes after it.
     probes = [
         file for file in _files("tests/probes/*.cpp") if "#define" not in paths.read_text(file)
     ]
     programs = _files("scripts/*/*.cpp", "tests/**/*.cpp", "examples/*/*.cpp")
-    return [
-        tidy.command(tidy.joined_programs("probes", probes), tidy.SLOWEST_CHECK, tidy.RETURN_CHECK),
-        *(tidy.command(file, tidy.SLOWEST_CHECK) for file in programs if file not in probes),
-    ]
+    others = [file for file in programs if file not in probes]
+    return [tidy.joined_programs("probes", probes), *others]
 
 
 def _tidy_commands(request: Request) -> list[list[str]]:
@@ -37,14 +35,14 @@ def _tidy_commands(request: Request) -> list[list[str]]:
     handouts = [file for file in in_challenges if file.name == "challenge.cu"]
     finished = [file for file in in_challenges if file not in handouts]
     definitions = _files("common/**/*-inl.h", *(f"{folder}/*-inl.h" for folder in folders))
+    programs = [] if request.named else _beyond_the_lessons()
     # A lesson cannot be joined, since it writes out functions that the library also has.
-    lessons = [lesson.source for lesson in request.lessons]
+    programs += [lesson.source for lesson in request.lessons]
     return [
         tidy.command(tidy.joined_headers("definitions", definitions)),
         tidy.command(tidy.joined_programs("challenges", finished)),
-        tidy.command(tidy.joined_programs("handouts", handouts), "misc-unused-parameters"),
-        *([] if request.named else _tidy_commands_beyond_the_lessons()),
-        *(tidy.command(file, tidy.SLOWEST_CHECK) for file in lessons),
+        tidy.command(tidy.joined_programs("handouts", handouts), without="misc-unused-parameters"),
+        *(tidy.command(file, without=tidy.SLOWEST_CHECK) for file in programs),
     ]
 
 

@@ -13,8 +13,6 @@ from course.tools import compiler, toolchain
 
 # It triples the time of any file, so only the definitions and the challenges get it.
 SLOWEST_CHECK = "performance-unnecessary-value-param"
-# Inside a namespace, main loses its implicit `return 0`. g++ makes this check too.
-RETURN_CHECK = "clang-diagnostic-return-type"
 SYSTEM_INCLUDE = re.compile(r"^#include <.*?>", re.MULTILINE)
 
 
@@ -33,7 +31,10 @@ def joined_headers(name: str, headers: Sequence[Path]) -> Path:
 
 
 def joined_programs(name: str, programs: Sequence[Path]) -> Path:
-    """Each program gets a namespace. Its headers come first, so that they stay outside it."""
+    """Each program gets a namespace, where its main must end with a `return` like any function.
+
+    Its headers come first, so that they stay outside it.
+    """
     lines = []
     for number, program in enumerate(programs):
         text = paths.read_text(program)
@@ -46,8 +47,8 @@ def joined_programs(name: str, programs: Sequence[Path]) -> Path:
     return _written(name, lines)
 
 
-def command(file: Path, *left_out: str) -> list[str]:
-    options = ["--checks=" + ",".join(f"-{check}" for check in left_out)] if left_out else []
+def command(file: Path, without: str = "") -> list[str]:
+    options = [f"--checks=-{without}"] if without else []
     # Kernels are read as plain C++, because clang lags behind nvcc's CUDA versions.
     flags = ["-x", "c++", "-std=c++20", "-DCOURSE_COMPILED", "-Icommon"]
     flags += compiler.kernels_as_plain_cpp()
